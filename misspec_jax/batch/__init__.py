@@ -1,0 +1,1 @@
+"""Many parameter values at once."""

@@ -1,0 +1,108 @@
+"""Collect tiles into arrays that grow as needed, and label them as an xarray Dataset."""
+
+import threading
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..equilibrium.status import Coverage, Stability, Status
+from ..equilibrium.tables import named_leaves
+from ..numerics.errors import ModelError
+from ..problem.choosers import ACTION, BELIEF, Problem
+from .points import Points
+from .tiles import Index, Tile
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Collector:
+    """Arrays of shape (equilibria, ..., points), no longer along any axis than the results need."""
+
+    def __init__(self, size: int):
+        self.size, self.lock = size, threading.Lock()
+        self.summary = {name: np.zeros(size, kind) for name, kind in (("count", "i4"), ("status", "i1"), ("coverage", "i1"))}
+        self.fields: dict[str, np.ndarray] = {}
+
+    def write(self, index: Index, tile: Tile, coverage: Coverage) -> None:
+        at = slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
+        slots = max(1, tile.summary["count"].max())
+        with self.lock:
+            for name, values in (tile.summary | {"coverage": coverage}).items():
+                if name in self.summary:
+                    self.summary[name][at] = values
+            for name, values in tile.fields.items():
+                block = values[:slots]
+                self._fit(name, block.shape[:-1])[(*map(slice, block.shape[:-1]), at)] = block
+
+    def _fit(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        old = self.fields.get(name)
+        if old is None or any(n > m for n, m in zip(shape, old.shape, strict=False)):
+            grown = np.full((*(shape if old is None else np.maximum(shape, old.shape[:-1])), self.size), np.nan)
+            if old is not None:
+                grown[tuple(map(slice, old.shape))] = old
+            self.fields[name] = grown
+        return self.fields[name]
+
+
+def _codes(kind: type[IntEnum]) -> dict[str, Any]:
+    return {"flag_values": [int(x) for x in kind], "flag_meanings": " ".join(x.name for x in kind)}
+
+
+def _dimensions(problem: Problem, p: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The axes of each variable that has any beyond the points and `equilibrium`."""
+    import jax
+
+    dims = {"weights": ("atom",), "belief_weights": ("belief_atom",)}
+    for i, mean, atom in ((ACTION, "action", "atom"), (BELIEF, "belief", "belief_atom")):
+        chooser = problem.choosers[i]
+        example = jax.eval_shape(chooser.space.point, np.zeros(chooser.domain.dim), p)
+        for part, leaf in named_leaves("", example):
+            own = tuple(f"{mean}{part}_dim{axis or ''}" for axis in range(leaf.ndim))
+            if mean + part in dims:
+                raise ModelError(f"The part {part[1:]!r} of `{chooser.field}` clashes with a result's name. Rename it.")
+            dims |= {mean + part: own, f"{mean}s{part}": (atom, *own), f"d_{mean}{part}": (*own, "wrt")}
+    return dims
+
+
+def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...]], weights: str) -> None:
+    """Keep as many atoms as some equilibrium uses, whichever search found it. Unused ones repeat the first."""
+    used = 1 + max(np.flatnonzero((fields[weights] > 0).any((0, 2))), default=0)
+    for name in fields:
+        if dims.get(name, ())[:1] == dims[weights]:
+            values = fields[name] = fields[name][:, :used]
+            if used > 1:
+                np.copyto(values, 0 * values[:, :1] if name == weights else values[:, :1], where=np.isnan(values))
+
+
+def to_dataset(problem: Problem, points: Points, p: Mapping[str, Any], wrt: tuple[str, ...], collected: Collector) -> "xr.Dataset":
+    import xarray as xr
+
+    dims, fields = _dimensions(problem, p), dict(collected.fields)
+    for domain, weights in zip(problem.domains, ("weights", "belief_weights"), strict=True):
+        if not domain.is_finite:
+            _trim_atoms(fields, dims, weights)
+    # A parameter may share its name with a result.
+    taken = {*fields, *collected.summary, "equilibrium", "wrt", *(d for axes in dims.values() for d in axes)}
+    label = {name: f"param_{name}" if name in taken or (name == "point" and not points.is_grid) else name for name in p}
+    outer = tuple(label[name] for name in points.dims) if points.is_grid else points.dims
+    variables: dict[str, Any] = {name: (outer, x.reshape(points.shape)) for name, x in collected.summary.items()}
+    for name in sorted(fields, key=lambda name: (name.split("_")[0] not in ("action", "belief") or name == "belief_weights", name)):
+        values = np.moveaxis(fields[name], -1, 0)
+        variables[name] = ((*outer, "equilibrium", *dims.get(name, ())), values.reshape(*points.shape, *values.shape[1:]))
+
+    coords: dict[str, Any] = {"equilibrium": np.arange(len(fields["stability"]))}
+    if points.labels is not None:
+        coords["point"] = np.asarray(points.labels)
+    for name, values in points.values.items():
+        own = [f"{name}_dim{axis or ''}" for axis in range(values.ndim - 1)]
+        key = f"{name}_value" if points.is_grid and own else label[name]
+        coords[key] = ((label[name] if points.is_grid else "point", *own), values)
+    if wrt:
+        coords["wrt"] = [f"{name}{list(at) or ''}" for name in wrt for at in np.ndindex(p[name].shape)]
+    dataset = xr.Dataset(variables, coords)
+    for name, kind in (("status", Status), ("coverage", Coverage), ("stability", Stability)):
+        dataset[name].attrs.update(_codes(kind))
+    return dataset

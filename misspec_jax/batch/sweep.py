@@ -1,0 +1,127 @@
+"""`sweep`: solve at many parameter values, briskly at first and more deeply where that reports trouble."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..equilibrium.plan import BRISK, FINE, Plan, deepen, first_plan, method
+from ..equilibrium.planning import plan_from, probe_finely, promised
+from ..equilibrium.solve import checked_params
+from ..numerics.control import is_traced
+from ..numerics.errors import ModelError
+from ..problem.model import Model
+from ..problem.parameters import unknown
+from .dataset import Collector, to_dataset
+from .points import read_points
+from .tiles import Index, Runner, Tile, tile_size
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MOST_POINTS = 50_000_000
+_CAPACITY = 4
+_SURVEYED = 8
+_PILOT = 256
+
+Search = tuple[Plan, int]
+
+
+def sweep(
+    model: Model,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    points: Any = None,
+    params: Mapping[str, Any] | None = None,
+    derivatives: Sequence[str] | str = (),
+    progress: bool = True,
+) -> "xr.Dataset":
+    """All equilibria at each of many parameter values. A bad point gets its `status`, and the others finish.
+
+    Args:
+        grid: Values for each parameter, of which every combination is solved.
+        points: A dict of arrays of one length, or a data frame, with a row for each point.
+        params: Overrides for parameters that are not swept.
+        derivatives: Parameters in which to differentiate. This adds `d_action` and `d_belief` along `wrt`.
+        progress: Whether to show a bar on a terminal or in a notebook.
+    """
+    p = checked_params(model, params)
+    if is_traced(p):
+        raise ModelError("sweep needs concrete parameters. Inside jit, vmap or grad, use jax.vmap of solve.")
+    where = read_points(p, grid, points)
+    wrt = (derivatives,) if isinstance(derivatives, str) else tuple(dict.fromkeys(derivatives))
+    for name in wrt:
+        if name not in p:
+            raise unknown(name, p)
+    if both := where.values.keys() & (params or {}).keys():
+        raise ModelError(f"Parameter {both.pop()!r} is both swept and fixed in `params`. Remove one of the two.")
+    if where.size > MOST_POINTS:
+        raise ModelError(f"The sweep has {where.size:,} points, and the limit is {MOST_POINTS:,}. Split it, or use fewer.")
+
+    runner = Runner(model.problem, where, {name: x for name, x in p.items() if name not in where.values}, wrt)
+    collected = Collector(where.size)
+    with _bar(where.size, progress) as advance:
+        waiting = {_first_search(runner): [np.arange(where.size)]}
+        while waiting:
+            search = next(iter(waiting))
+            for settled, deferred in _settle(runner, search, np.sort(np.concatenate(waiting.pop(search))), collected):
+                advance(settled)
+                for deeper, index in deferred.items():
+                    waiting.setdefault(deeper, []).append(index)
+    return to_dataset(model.problem, where, p, wrt, collected)
+
+
+def _settle(runner: Runner, search: Search, index: Index, collected: Collector) -> Iterator[tuple[int, dict[Search, Index]]]:
+    """Store each tile's final results, and yield their number with the points that go on to deeper searches."""
+    coverage = method(runner.problem, search[0]).coverage
+
+    def deliver(part: Index, tile: Tile) -> tuple[int, dict[Search, Index]]:
+        flags, deferred = tile.summary["flags"], defaultdict(lambda: np.zeros(len(part), bool))
+        for value in np.unique(flags[flags != 0]):
+            if deeper := deepen(runner.problem, *search, int(value)):
+                deferred[deeper] |= flags == value
+        final = ~np.any([np.zeros(len(part), bool), *deferred.values()], axis=0)
+        if final.any():
+            kept = Tile(*({k: x[..., final] for k, x in group.items()} for group in tile)) if deferred else tile
+            collected.write(part[final], kept, coverage)
+        return int(final.sum()), {deeper: part[chosen] for deeper, chosen in deferred.items()}
+
+    return runner.run(*search, index, deliver)
+
+
+def _first_search(runner: Runner) -> Search:
+    """Survey a few points for the plan. Search briskly only if that finds as much as a fine search on a sample."""
+    problem, size = runner.problem, runner.points.size
+    sample = np.unique(np.random.default_rng(0).integers(size, size=_PILOT))
+    plan = first_plan(problem, promised(problem), _CAPACITY)
+    if not problem.single_peaked:
+        chosen = np.unique([0, size - 1, *sample[:: max(1, len(sample) // _SURVEYED)]])
+        values = runner.points.at(chosen)
+        each = [{**runner.fixed, **{name: x[i] for name, x in values.items()}} for i in range(len(chosen))]
+        plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
+    if size <= 8 * max(_PILOT, tile_size(problem, plan, size)):
+        return plan, FINE
+
+    def summaries(effort: int) -> tuple[np.ndarray, np.ndarray]:
+        parts = list(runner.run(plan, effort, sample, lambda _, tile: tile.summary))
+        return np.concatenate([x["count"] for x in parts]), np.concatenate([x["flags"] for x in parts])
+
+    (brisk, flags), (fine, _) = summaries(BRISK), summaries(FINE)
+    return plan, FINE if ((brisk != fine) & (flags == 0)).any() else BRISK
+
+
+@contextmanager
+def _bar(total: int, wanted: bool) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (wanted and (console.is_terminal or console.is_jupyter)):
+        yield lambda _: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
+        task = bar.add_task("sweep", total=total)
+        yield lambda settled: bar.advance(task, settled)

@@ -1,0 +1,1 @@
+"""The engine: propose, verify, classify, merge, and attach derivatives."""

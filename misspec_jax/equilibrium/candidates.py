@@ -1,0 +1,69 @@
+"""Lists of proposed profiles, of fixed length."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from ..numerics.control import take
+from ..problem.choosers import Mixture, Profile
+from .status import Flag, Flags, flag
+
+SAME = 1e-9  # In unit coordinates and in weights.
+
+
+class Candidates(NamedTuple):
+    profiles: Profile  # Batched on the first axis.
+    found: Bool[Array, " candidate"]
+    flags: Flags
+
+
+def concatenate(lists: list[Candidates], slots: tuple[int, ...]) -> Candidates:
+    def padded(profile: Profile) -> Profile:
+        return tuple(mixture.padded(n) for mixture, n in zip(profile, slots, strict=True))
+
+    profiles = jax.tree.map(lambda *x: jnp.concatenate(x), *(jax.vmap(padded)(c.profiles) for c in lists))
+    flags = jax.tree.reduce(jnp.bitwise_or, [c.flags for c in lists])
+    return Candidates(profiles, jnp.concatenate([c.found for c in lists]), flags)
+
+
+def first_places(chosen: Bool[Array, " n"], size: int) -> tuple[Int[Array, " size"], Bool[Array, " size"]]:
+    """The indices of the first `size` true entries, and which of them are real."""
+    return jnp.nonzero(chosen, size=size)[0], np.arange(size) < chosen.sum()
+
+
+def compact(candidates: Candidates, size: int) -> Candidates:
+    places, found = first_places(candidates.found, size)
+    overflow = flag(Flag.OVERFLOW, candidates.found.sum() > size)
+    return Candidates(take(candidates.profiles, places), found, candidates.flags | overflow)
+
+
+def _same(first: Mixture, second: Mixture) -> Bool[Array, ""]:
+    close = jnp.abs(first.atoms[:, None] - second.atoms).max(-1) <= SAME
+    if len(first.weights) == 1:
+        return close[0, 0]
+    return (jnp.abs(close @ second.weights - first.weights) <= 10 * SAME).all(where=first.weights > 0)
+
+
+def is_repeat(mixtures: Profile, found: Bool[Array, " n"]) -> Bool[Array, " n"]:
+    """Which entries have the same mixtures as an earlier one."""
+    pairs = jax.vmap(jax.vmap(_same, (None, 0)), (0, None))
+    same = jax.tree.reduce(jnp.logical_and, [pairs(mixture, mixture) for mixture in mixtures])
+    return (same & found & np.tri(len(found), k=-1, dtype=bool)).any(1)
+
+
+def distinct(candidates: Candidates, size: int) -> Candidates:
+    if len(candidates.found) > (most := 2 * size + 32):
+        candidates = compact(candidates, most)
+    found = candidates.found & ~is_repeat(candidates.profiles, candidates.found)
+    return compact(candidates._replace(found=found), size)
+
+
+def canonical(mixture: Mixture) -> Mixture:
+    """Used atoms first, in ascending order; unused ones repeat the first."""
+    if len(mixture.weights) == 1:
+        return mixture
+    atoms, weights = take(mixture, jnp.lexsort([*jnp.round(mixture.atoms, 8).T[::-1], mixture.weights <= 0]))
+    return Mixture(jnp.where(weights[:, None] > 0, atoms, atoms[0]), weights)

@@ -1,0 +1,111 @@
+"""Read the regularity, index and stability of an equilibrium from its linearised conditions."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from ..numerics.linear import Matrix, invert, is_curved, restrict
+from ..numerics.spaces import Params
+from ..problem.choosers import ACTION, BELIEF, Problem, Profile
+from .conditions import Kinks, Local, conditions, may_nudge
+from .status import Stability
+
+Mask = Bool[Array, " n"]
+Truth = Bool[Array, ""]
+
+# The system counts as singular past this amplification. A pair of equilibria 1e-7 apart gives about as much.
+_MOST_GAIN = 3e6
+
+
+class Character(NamedTuple):
+    stationary: Truth  # Whether the first-order conditions hold, which values alone test only loosely.
+    isolated: Truth
+    regular: Truth
+    index: Int[Array, ""]
+    stability: Int[Array, ""]
+    free: Mask
+
+
+class _Reading(NamedTuple):
+    sound: Truth
+    index: Array
+    stability: Array
+    inverse: Matrix
+
+
+def _read(problem: Problem, profile: Profile, local: Local, free: Mask) -> _Reading:
+    layout, matrix = local.layout, restrict(local.matrix, free)
+    inverse, index = invert(matrix)
+    # These products do not change when rows or columns are rescaled.
+    sound = jnp.abs(inverse * matrix.T).max() < _MOST_GAIN
+    for mixture, part in zip(profile, layout.atoms, strict=True):
+        if part.stop > part.start:
+            blocks = np.arange(part.start, part.stop).reshape(len(mixture.weights), -1)
+            sound &= jnp.array([is_curved(matrix[np.ix_(b, b)], free[b]) for b in blocks]).all()
+    return _Reading(sound, index, _stability(problem, profile, local, free, matrix, inverse, index), inverse)
+
+
+def _stability(
+    problem: Problem, profile: Profile, local: Local, free: Mask, matrix: Matrix, inverse: Matrix, index: Array
+) -> Array:
+    """An index of -1 always repels. One of +1 attracts if there is one free direction, or the eigenvalues say so."""
+    actions, beliefs = problem.domains
+    played, held = ((mixture.weights > 0).sum() for mixture in profile)
+    own = local.layout.atoms[ACTION]
+    if min(actions.freedom, beliefs.freedom) > 1:
+        # The inverse of 1 - (best reply after best fit). Inverting keeps the sign of each real part.
+        roots = jnp.linalg.eigvals(jnp.nan_to_num(inverse[own, own] @ matrix[own, own], posinf=0, neginf=0))
+        least = (roots.real / jnp.abs(roots)).min()
+        smooth = jnp.where(jnp.abs(least) > 1e-8, jnp.sign(least), 0)
+    else:
+        smooth = index
+    one_direction = ~free[own].any() | (free[local.layout.atoms[BELIEF]].sum() <= 1)
+    two_actions = (played == 2) & one_direction & ((held == 1) | (actions.levels == (2,)))
+    verdict = jnp.where((played == 1) & (held == 1), smooth, two_actions)
+    return jnp.where(index < 0, int(Stability.UNSTABLE), verdict).astype(int)
+
+
+def _repels_on_one_side(local: Local, weak: Mask) -> Array:
+    """The verdict where leaving a bound is unstable but staying on it is stable."""
+    if local.layout.size == 2:
+        inward = jnp.where(local.position < 0.5, 1, -1)
+        both_can_leave = -local.matrix[1, 0] * inward[0] * inward[1] > 0
+        return jnp.where(weak.all() & ~both_can_leave, int(Stability.STABLE), int(Stability.UNSTABLE))
+    return jnp.where(weak.sum() == 1, int(Stability.UNSTABLE), int(Stability.UNDETERMINED))
+
+
+def _stays_put(problem: Problem, profile: Profile, kinks: Kinks, local: Local, inverse: Matrix, loose: Mask, weak: Mask, p: Params) -> Truth:
+    """Whether coordinates that only touch their bounds stay there when the parameters move, in a generic direction."""
+    rng, still = np.random.default_rng(0), local.layout.split(jnp.zeros(local.layout.size))
+    direction = {name: jnp.where(x == 0, 1, x) * rng.uniform(0.5, 1.5, x.shape) for name, x in p.items()}
+    push = jax.jvp(lambda p: conditions(problem, profile, kinks, still, p, may_nudge(problem))[0], (dict(p),), (direction,))[1]
+    return (jnp.abs(inverse @ jnp.where(loose, push, 0)) < 1e-9).all(where=weak)
+
+
+def classify(problem: Problem, careful: bool, profile: Profile, kinks: Kinks, local: Local, p: Params) -> Character:
+    yes, free = jnp.array(True), local.movable & ~local.on_bound
+    if local.layout.size == 0:
+        return Character(yes, yes, yes, jnp.ones((), int), jnp.array(int(Stability.STABLE)), free)
+    weak = local.is_weak()
+    cliff = jnp.array([(k.cliff & (m.weights > 0)).any() for k, m in zip(kinks, profile, strict=True) if k]).any()
+    strict = jnp.array([k.strict.all(where=m.weights > 0) for k, m in zip(kinks, profile, strict=True) if k]).all()
+    reach = jnp.where(free, jnp.abs(local.matrix), 0).sum(1)
+    inward = jnp.where(local.position < 0.5, local.residual, -local.residual)
+    # On a bound the value may jump, and then only the values can judge.
+    pressing = ~local.on_bound | ~(inward > local.bound_slack()[1]) | (not may_nudge(problem))
+    moving = free & (jnp.abs(local.residual) > 1e-7 * reach + 1e-13 * sum(jnp.abs(v).max() for v in local.values))
+    stationary = cliff | (pressing & ~moving).all()
+    held = _read(problem, profile, local, free & ~weak)
+    isolated, regular, stability = held.sound & ~weak.any(), held.sound & ~weak.any(), held.stability
+    if careful:
+        loose = _read(problem, profile, local, free | weak)
+        isolated = held.sound & loose.sound & (held.index == loose.index)
+        regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
+        split = jnp.where(loose.index < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
+        stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
+    stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
+    index = jnp.nan_to_num(held.index).astype(int)
+    return Character(stationary, isolated, regular & strict, index, stability, free & ~weak)

@@ -1,0 +1,88 @@
+"""One compiled search at one parameter value: propose, verify and classify, merge, and order."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Int
+
+from ..numerics.control import Care, care, repeat, take
+from ..numerics.spaces import Params
+from ..problem.choosers import ACTION, BELIEF, Problem
+from .candidates import Candidates, concatenate, distinct, is_repeat
+from .judge import Judged, examine
+from .plan import Plan, method
+from .scan import scan
+from .starts import from_starts
+from .status import Coverage, Flag, Flags, Status, flag, status_of
+from .supports import enumerate_supports
+from .survey import check_plan
+
+
+class Found(NamedTuple):
+    judged: Judged  # Batched over slots, the equilibria first and in order.
+    count: Int[Array, ""]
+    flags: Flags
+    status: Int[Array, ""]
+
+
+def each_slot(
+    f: Callable[[Any], Any], batch: Any, wanted: Bool[Array, " slot"]
+) -> tuple[Float[Array, "slot entry"], Callable[[Array], Any]]:
+    """Apply `f` up to the last wanted slot only. Returns the results as rows, and the function that unpacks rows."""
+    unpack = []
+
+    @jax.jit
+    def row(item: Any) -> Array:
+        flat, unravel = ravel_pytree(f(item))
+        unpack.append(unravel)
+        return flat
+
+    rows = jnp.zeros((len(wanted), row.eval_shape(take(batch, 0)).size))
+    last = jnp.where(wanted, np.arange(len(wanted)), -1).max()
+    return repeat(lambda k, rows: rows.at[k].set(row(take(batch, k))), rows, lambda k, _: k <= last), jax.vmap(unpack[0])
+
+
+def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidates:
+    how = method(problem, plan)
+    lists = [scan(problem, plan, side, p, effort) for side in how.scans]
+    if how.support:
+        lists.append(enumerate_supports(problem, how.support, plan.capacity + 1, p))
+    if not plan.careful:
+        return lists[0]
+    known = distinct(concatenate(lists, how.slots), plan.capacity) if lists else None
+    return from_starts(problem, plan, how, known, p, effort) if known is None or how.starts else known
+
+
+def _order(problem: Problem, judged: Judged, listed: Bool[Array, " slot"]) -> Int[Array, " slot"]:
+    """Listed slots first, by mean action and then mean belief. Entries that differ by rounding count as equal."""
+    means = (judged.equilibrium.action, judged.equilibrium.belief)
+    keys = jnp.concatenate([jax.vmap(problem.choosers[i].space.flatten)(means[i]) for i in (ACTION, BELIEF)], 1)
+    keys = jnp.where(listed[:, None], keys, 0)
+    keys = jnp.nan_to_num(jnp.round(1e11 * keys / jnp.abs(keys).max(0)))
+    places = np.arange(len(listed))
+    before = places[:, None] < places
+    for key in [*keys.T[::-1][-16:], ~listed]:
+        before = (key[:, None] < key) | ((key[:, None] == key) & before)
+    return ((before.sum(0) == places[:, None]) * places).sum(1)
+
+
+def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
+    with care(Care(plan.level, audit=False)):
+        candidates = _propose(problem, plan, p, effort)
+        flags = candidates.flags | flag(Flag.INVALID, ~problem.is_valid(p))
+        if not problem.single_peaked and not method(problem, plan).support:
+            flags |= check_plan(problem, plan, p)
+        rows, unpack = each_slot(lambda x: examine(problem, plan, x, p)[0], candidates.profiles, candidates.found)
+    judged = unpack(rows)
+    flags |= jnp.bitwise_or.reduce(jnp.where(candidates.found, judged.flags, 0))
+    listed = candidates.found & judged.passed
+    listed &= ~is_repeat((judged.anchor.profile[ACTION],), listed)
+    if method(problem, plan).coverage != Coverage.ENUMERATED:
+        flags |= flag(Flag.UNRESOLVED, (flags == 0) & (jnp.where(listed, judged.index, 0).sum() != 1))
+    status = status_of(flags, problem.single_peaked)
+    listed &= status < int(Status.INTEGRATION)
+    return Found(unpack(rows[_order(problem, judged, listed)]), listed.sum(), flags, status)

@@ -1,0 +1,218 @@
+"""Propose equilibria by scanning one chooser while the other best-replies.
+
+The scan runs over an interval, or over the mixtures of each pair of points of a finite set. The drift is the rate at
+which the scanned chooser gains by moving along it. Where the drift changes sign the chooser is content: with a pure
+reply at a root, and with a mixture of two replies at a jump.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from equinox.internal import unvmap_any
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, room, value_and_slope
+from ..numerics.domain import Domain, Point
+from ..numerics.linear import FLAT, is_curved, restrict, uphill
+from ..numerics.peaks import find_peaks
+from ..numerics.spaces import Params
+from ..numerics.structure import SMOOTH
+from ..problem.choosers import Mixture, Problem, Profile, pure
+from .candidates import Candidates
+from .conditions import find_kinks, linearise
+from .march import Marched, Node, Roots, march
+from .plan import BRISK, Plan
+from .status import Flag, flag
+
+_LANES_AT_ONCE = 256
+Edge = Float[Array, " 2"] | None  # The indices of two points of a finite set.
+
+
+class _Scan(NamedTuple):
+    problem: Problem
+    plan: Plan
+    side: int
+    p: Params
+
+    @property
+    def other(self) -> int:
+        return 1 - self.side
+
+    @property
+    def domain(self) -> Domain:
+        """Of the reply."""
+        return self.problem.domains[self.other]
+
+    def profile(self, edge: Edge, t: Scalar, reply: Mixture) -> Profile:
+        own = pure(t[None]) if edge is None else Mixture(edge[:, None], jnp.stack([1 - t, t]))
+        return (own, reply) if self.side == 0 else (reply, own)
+
+    def reply_objective(self, edge: Edge, t: Scalar) -> Objective:
+        if edge is not None:  # A point that has no weight is not evaluated.
+            edge = jnp.where(jnp.stack([t < 1, t > 0]), edge, edge[::-1])
+        return self.problem.objective(self.other, self.profile(edge, t, pure(jnp.zeros(self.domain.dim))), self.p)
+
+    def first_guess(self, edge: Edge) -> Point:
+        if self.domain.is_interval or not self.plan.single[self.other]:
+            return jnp.where(self.domain.continuous, 0.5, 0)
+        grid = jnp.asarray(self.domain.grid(self.plan.resolution))
+        return grid[jnp.argmax(jax.vmap(self.reply_objective(edge, jnp.zeros(())))(grid))]
+
+    def reply(self, f: Objective, guess: Point) -> tuple[Point, Array, Array]:
+        """The best reply, whether another ties with it, and what went wrong."""
+        no, domain = jnp.array(False), self.domain
+        if not self.plan.careful:  # The last Newton step comes free with the slope.
+            return climb_smooth(f, guess[0], tolerance=1e-4)[None], no, flag(0, no)
+        if self.plan.single[self.other] and not domain.is_interval:
+            point, converged = climb_many(f, domain, domain.clip(jnp.nan_to_num(guess, nan=0.5)))
+            return point, no, flag(Flag.UNRESOLVED, ~converged)
+        peaks = find_peaks(f, domain, self.plan.resolution, keep=1 if self.plan.single[self.other] else 2)
+        top = peaks.values.max()
+        tied = (peaks.values >= top - 1e-13 * jnp.abs(top)).sum() > 1
+        failed = flag(Flag.UNRESOLVED, ~peaks.converged & (top > -jnp.inf))
+        return peaks.best, tied | (top == -jnp.inf), failed | flag(Flag.INVALID, jnp.isnan(peaks.grid_values))
+
+    def node(self, edge: Edge, t: Scalar, guess: Point) -> Node:
+        reply, tied, flags = self.reply(self.reply_objective(edge, t), guess)
+        profile = self.profile(edge, t, pure(reply))
+        kinks = find_kinks(self.problem, profile, self.p, self.plan.careful)
+        kinks = tuple(kink if i == self.other else None for i, kink in enumerate(kinks))
+        local = linearise(self.problem, profile, kinks, self.p)
+        mine, theirs = local.layout.blocks[self.side], local.layout.blocks[self.other]
+        # The step in the scanned chooser's unknowns that raises t by 1. The heavier point's weight is not one of them.
+        along = jnp.ones(1) if edge is None else jnp.where(t <= 0.5, np.array([0.0, 1.0]), np.array([-1.0, 0.0]))
+
+        def project(rows: Array) -> Array:
+            return jnp.where(along != 0, rows * along, 0).sum(-1)
+
+        values = local.values[self.side]
+        drift, own = project(local.residual[mine]), -project(project(local.matrix[mine, mine]))
+        velocity, indirect, firmness = jnp.zeros(self.domain.dim), jnp.zeros(()), jnp.zeros(())
+        if not self.domain.is_finite:
+            free = (local.movable & ~local.on_bound)[theirs]
+            curvature = restrict(local.matrix[theirs, theirs], free)
+            coupling = jnp.where(free, -project(local.matrix[mine, theirs].T), 0)
+            step, pivots = _solve(curvature, jnp.where(free, -project(local.matrix[theirs, mine]), 0))
+            velocity, indirect = self.domain.move(reply, step) - reply, (coupling * step).sum()
+            tied |= ~is_curved(local.matrix[theirs, theirs], free | local.is_weak()[theirs])
+            if not self.plan.careful:
+                last = _solve(curvature, jnp.where(free, local.residual[theirs], 0))[0]
+                flags |= flag(Flag.UNRESOLVED, ~(jnp.abs(last) <= 1e-6 * room(reply)))
+                reply, drift = reply + last, drift + (coupling * last).sum()
+            elif edge is None:
+                firmness = jnp.where(free.any() & ~tied, _firmness(pivots, free, local.values[self.other][0]), jnp.nan)
+        value = values[0] if edge is None else jnp.zeros(())
+        own, indirect, velocity = (jnp.nan_to_num(x, posinf=0, neginf=0) for x in (own, indirect, velocity))
+        rounding = 0 if edge is None else jnp.nan_to_num(jnp.abs(values), posinf=0).sum()
+        undefined = jnp.isnan(drift) & (value > -jnp.inf)
+        flags |= flag(Flag.INVALID, jnp.isnan(values).any() | jnp.isnan(local.values[self.other]).any())
+        flags |= flag(Flag.UNRESOLVED, undefined)
+        if not self.plan.careful:
+            flags |= flag(Flag.UNRESOLVED, tied | jnp.isinf(value) | jnp.isinf(local.values[self.other]))
+        slack = jnp.abs(project(local.bound_slack()[0][mine])) + 1e-13 * rounding
+        size = jnp.abs(own) + jnp.abs(indirect) + rounding
+        return Node(t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags)
+
+    def is_refuted(self, edge: Edge, end: Scalar) -> Bool[Array, ""]:
+        """Whether the drift points away from an end of the scan for every one of several best replies.
+
+        The reply that is best after a slight tilt toward holding the end holds it at least as well as any of them.
+        """
+
+        def hold(reply: Point) -> Scalar:
+            f = self.problem.objective(self.side, self.profile(edge, end, pure(reply)), self.p)
+            inside = self.problem.domains[self.side].inside(end[None])[0]
+            return (2 * end - 1) * (value_and_slope(f, inside)[1] if edge is None else f(edge[1:]) - f(edge[:1]))
+
+        f = self.reply_objective(edge, end)
+        fits, holds = (_spread(jax.vmap(g)(self.domain.grid(self.plan.resolution))) for g in (f, hold))
+        tilt = jnp.where(holds > 0, jnp.where(fits > 0, 1e-6 * fits, 1) / holds, 1)
+        peaks = find_peaks(lambda u: f(u) + tilt * hold(u), self.domain, self.plan.resolution)
+        return peaks.converged & (hold(peaks.best) < -1e-9 * holds)
+
+    def mixture(self, root: Roots) -> Mixture:
+        if self.plan.single[self.other]:
+            # With one peak the reply can only jump across a flat top, and then the point between is a reply too.
+            return pure(self.domain.clip(root.before + root.share * (root.after - root.before)))
+        return Mixture(jnp.stack([root.before, root.after]), jnp.stack([1 - root.share, root.share]))
+
+
+def _solve(curvature: Array, push: Array) -> tuple[Array, Array]:
+    """Like a linear solve, but finite along flat directions."""
+    if len(push) == 1:
+        return jnp.where(curvature[0] > 0, push / curvature[0], 0), curvature[0]
+    small = 1e-30
+    step, pivots = uphill(curvature, small * push)
+    return jnp.where((pivots > FLAT * jnp.abs(jnp.diag(curvature))).all(), step / small, 0), pivots
+
+
+def _firmness(pivots: Array, free: Array, value: Scalar) -> Scalar:
+    return jnp.log(jnp.where(free, pivots, jnp.inf).min())
+
+
+def _spread(values: Array) -> Scalar:
+    """A typical distance from the top, which a barrier does not inflate."""
+    values = jnp.where(jnp.isfinite(values), values, jnp.nan)
+    return jnp.nan_to_num(jnp.nanmax(values) - jnp.nanquantile(values, 0.25))
+
+
+def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> Candidates:
+    this, own = _Scan(problem, plan, side, p), problem.domains[side]
+    size = own.levels[0]
+    if size > 2:  # There are many edges, and a drift along one is tame.
+        effort = jnp.maximum(effort // 4, BRISK // 2)
+    # Each jump between two points of a finite set takes some dozens of steps.
+    budget = jnp.where(effort < BRISK + 1, 3, 24) * effort + plan.careful * 400 + 60 * this.domain.levels[0]
+    capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
+
+    def lane(edge: Edge) -> tuple[Marched, Bool[Array, " 2"]]:
+        marched = march(lambda t, guess: this.node(edge, t, guess), this.first_guess(edge), effort, budget, capacity)
+        if not plan.careful:
+            return marched, marched.flat_ends
+        refuted = lax.cond(
+            unvmap_any(marched.flat_ends.any()),
+            lambda: jax.vmap(lambda end: this.is_refuted(edge, end))(jnp.array([0.0, 1.0])),
+            lambda: jnp.ones(2, bool),
+        )
+        return marched, marched.flat_ends & ~refuted
+
+    def proposals(edge: Edge, marched: Marched) -> tuple[Profile, Bool[Array, " root"]]:
+        profiles = jax.vmap(lambda root: this.profile(edge, root.t, this.mixture(root)))(marched.roots)
+        return profiles, np.arange(capacity) < marched.count
+
+    if own.is_interval:
+        marched, open_ends = lane(None)
+        return Candidates(*proposals(None, marched), marched.flags | flag(Flag.DEGENERATE, open_ends))
+
+    pairs = np.transpose(np.triu_indices(size, 1)) if size > 1 else np.zeros((1, 2), int)
+
+    def edge_lane(edge: Array) -> tuple[Profile, Array, Array, Array]:
+        marched, open_ends = lane(edge)
+        profiles, found = proposals(edge, marched)
+        if size > 2:
+            found &= jax.vmap(lambda profile: _beats_all(problem, side, profile, p))(profiles)
+            # Each point is proposed by the edge to its successor, or else by all that meet it.
+            neighbours = (edge[1] == edge[0] + 1, edge[1] - edge[0] == size - 1)
+            found &= ((marched.roots.t > 0) | neighbours[0]) & ((marched.roots.t < 1) | neighbours[1])
+        return profiles, found, marched.flags, open_ends
+
+    profiles, found, flags, open_ends = lax.map(edge_lane, jnp.asarray(pairs, float), batch_size=_lanes(len(pairs)))
+    # A point with several best replies is ruled out as soon as one deviation beats it against all of them.
+    still_open = jnp.ones(size, bool).at[pairs.ravel()].min(open_ends.ravel())
+    flags = jnp.bitwise_or.reduce(flags) | flag(Flag.DEGENERATE, still_open)
+    return Candidates(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (profiles, found)), flags)
+
+
+def _lanes(count: int) -> int:
+    """A batch size that divides `count`, so that the loop is compiled once."""
+    return max(n for n in range(1, min(count, _LANES_AT_ONCE) + 1) if count % n == 0)
+
+
+def _beats_all(problem: Problem, side: int, profile: Profile, p: Params) -> Bool[Array, ""]:
+    """A loose first test, so that the many roots on irrelevant edges take no slots."""
+    values = jax.vmap(problem.objective(side, profile, p))(problem.domains[side].grid(0))
+    used = jnp.where(profile[side].weights > 0, values[profile[side].atoms[:, 0].astype(int)], jnp.inf)
+    return ~(used.min() < values.max() - 1e-7 * jnp.nan_to_num(jnp.abs(values), posinf=0).max())

@@ -1,0 +1,147 @@
+"""Look at each objective along lines through its space, against scattered opposing points.
+
+The survey finds where a model is undefined, and which choosers never mix. A chooser never mixes if its objective has
+one peak against every mixture, or against every point when the other chooser never mixes.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..numerics.control import Care, care
+from ..numerics.domain import Domain, Point
+from ..numerics.peaks import grid_peaks, has_valley
+from ..numerics.spaces import Params
+from ..problem.choosers import Problem, pure
+from .plan import Plan
+from .status import Flag, Flags, flag
+from .verify import INTEGRATION_TOLERANCE, audit, totals
+
+RESOLUTIONS = (33, 129, 513, 2049)
+
+
+class Sighting(NamedTuple):
+    seen: Bool[Array, ""]
+    points: tuple[Point, ...]  # One for each chooser.
+
+
+class Side(NamedTuple):
+    undefined: Sighting
+    valley: Sighting
+    robust: Bool[Array, ""]  # One peak against every mixture of two of the opposing points.
+    hopeless: Bool[Array, ""]  # Against some point, the whole space is -inf.
+    values: Float[Array, "row line place"]
+
+
+def _opposing(domain: Domain, rows: int) -> Float[np.ndarray, "row dim"]:
+    if domain.is_finite:
+        return np.linspace(0, domain.levels[0] - 1, min(rows, domain.levels[0])).round()[:, None]
+    return domain.grid(rows) if domain.is_interval else domain.scatter(2 * rows, seed=1)
+
+
+def _lines(domain: Domain, resolution: int) -> Float[np.ndarray, "line place dim"]:
+    if domain.is_finite or domain.is_interval:
+        return domain.grid(resolution)[None]
+    count, along = min(resolution // 4, 64), np.linspace(0, 1, 9 if resolution < 100 else 17)[:, None]
+    start, stop = domain.scatter(count, seed=2)[:, None], domain.scatter(count, seed=3)[:, None]
+    return np.where(domain.continuous, (1 - along) * start + along * stop, start)
+
+
+def _mixes_into_a_valley(values: Float[Array, "row line place"]) -> Bool[Array, ""]:
+    """Between the peaks of two rows, every mixture has one peak only if the ratio of their slopes is monotone."""
+    slopes = jnp.diff(values)
+    slopes = jnp.where(jnp.abs(slopes) > 1e-7 * jnp.abs(values[..., 1:]), slopes, 0)
+    rising, falling = jnp.maximum(slopes, 0)[:, None], jnp.maximum(-slopes, 0)[None]
+    later, earlier = rising[..., 1:] * falling[..., :-1], rising[..., :-1] * falling[..., 1:]
+    return ((earlier > 0) & (later > earlier * (1 + 1e-6))).any()
+
+
+def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Side:
+    lines, others = _lines(problem.domains[i], resolution), _opposing(problem.domains[1 - i], rows)
+
+    def row(other: Point) -> Array:
+        f = problem.objective(i, (pure(other), pure(other)), p)
+        return jax.vmap(f)(lines.reshape(-1, lines.shape[-1])).reshape(lines.shape[:2])
+
+    values = jax.vmap(row)(others)
+
+    def sighting(where: Bool[Array, "row line place"]) -> Sighting:
+        # Prefer a place inside the spaces, where the fault is plainest.
+        inside = ((lines > 0) & (lines < 1)).all(-1) * 1 + ((others > 0) & (others < 1)).all(-1)[:, None, None]
+        r, line, place = jnp.unravel_index(jnp.argmax(where * (1 + inside)), where.shape)
+        own, other = jnp.asarray(lines)[line, place], jnp.asarray(others)[r]
+        return Sighting(where.any(), (own, other) if i == 0 else (other, own))
+
+    undefined = sighting(jnp.isnan(values) | (values == jnp.inf))
+    hopeless = (values == -jnp.inf).all((1, 2)).any()
+    if problem.domains[i].is_finite:
+        return Side(undefined, sighting(jnp.zeros(values.shape, bool)), jnp.array(False), hopeless, values)
+    valley = sighting(jnp.broadcast_to(has_valley(values)[..., None], values.shape))
+    robust = ~valley.seen & ~_mixes_into_a_valley(values[:: max(1, len(values) // 8)]) & problem.domains[i].continuous.all()
+    return Side(undefined, valley, robust, hopeless, values)
+
+
+def _single(problem: Problem, sides: list[Side]) -> list[Bool[Array, ""]]:
+    return [
+        side.robust | (~side.valley.seen & sides[1 - i].robust & problem.domains[i].continuous.all())
+        for i, side in enumerate(sides)
+    ]
+
+
+def check_plan(problem: Problem, plan: Plan, p: Params) -> Flags:
+    """A coarse survey at each parameter value, of what the plan takes for granted."""
+    sides = [_look(problem, i, 5, plan.resolution, p) for i in (0, 1)]
+    flags = flag(Flag.INVALID, sides[0].undefined.seen | sides[1].undefined.seen)
+    flags |= flag(Flag.DEGENERATE, sides[1].hopeless & (not problem.domains[0].is_finite))
+    for i, single in enumerate(_single(problem, sides)):
+        flags |= flag(Flag.SECOND_PEAK << i, ~single & plan.single[i])
+    return flags
+
+
+class Probe(NamedTuple):
+    undefined: list[Sighting]
+    valleys: list[Sighting]
+    single: list[Bool[Array, ""]]
+    resolution: Int[Array, ""]  # The coarsest grid that sees every peak that the finest does.
+    flags: Flags  # Of the audit.
+
+
+def probe(problem: Problem, level: int, p: Params) -> Probe:
+    """A fine survey, from which a plan is made."""
+    rows, finest = (17, RESOLUTIONS[-1]) if problem.footprint < 50 else (9, RESOLUTIONS[2 if problem.footprint < 2000 else 0])
+    with care(Care(level, audit=False)):
+        sides = [_look(problem, i, rows, finest, p) for i in (0, 1)]
+        flags = _audit_widely(problem, level, p)
+    needed = [_resolution(side.values[:, 0]) for side, d in zip(sides, problem.domains, strict=True) if d.is_interval]
+    resolution = jnp.array([RESOLUTIONS[0], *needed]).max()
+    return Probe([s.undefined for s in sides], [s.valley for s in sides], _single(problem, sides), resolution, flags)
+
+
+def _resolution(values: Float[Array, "row place"]) -> Int[Array, ""]:
+    size, needed = values.shape[-1], jnp.array(values.shape[-1])
+    peaks = jnp.where(has_valley(values), grid_peaks(values).sum(-1), 0)
+    for coarse in reversed([n for n in RESOLUTIONS if n < size]):
+        # Half as many points must do, as other parameter values move the peaks against the grid.
+        enough = (grid_peaks(values[:, :: 2 * (size - 1) // (coarse - 1)]).sum(-1) >= peaks).mean() > 0.8
+        needed = jnp.where(enough & (needed <= 4 * coarse), coarse, needed)
+    return needed
+
+
+def _audit_widely(problem: Problem, level: int, p: Params) -> Flags:
+    """An integral that is wrong away from the equilibria found could hide others."""
+    if not problem.marks & {"approximate", "promise"}:
+        return jnp.zeros((), int)
+    points = [_opposing(domain, 5) for domain in problem.domains]
+    pairs = np.indices([len(x) for x in points]).reshape(2, -1)
+
+    def at(action: Point, belief: Point) -> tuple[Array, Array, Flags]:
+        profile = (pure(action), pure(belief))
+        return jnp.stack(totals(problem, profile, p)), *audit(problem, level, profile, p)
+
+    values, errors, flags = jax.vmap(at)(points[0][pairs[0]], points[1][pairs[1]])
+    sizes = jnp.where(jnp.isfinite(values), jnp.abs(values), 0)
+    loose = errors > 100 * INTEGRATION_TOLERANCE * (sizes + jnp.median(sizes, axis=0))
+    return jnp.bitwise_or.reduce(flags) | flag(Flag.INTEGRATION, loose[:, :-1])

@@ -1,0 +1,1 @@
+"""Spaces, integrals, divergences and optimisation. Nothing here knows any economics."""

@@ -1,0 +1,101 @@
+"""A differentiable maximiser, for a follower's best reply inside a model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import ClosedJaxpr
+from jaxtyping import Array, Bool, PyTree
+
+from .ascent import Objective, Scalar, climb_smooth
+from .control import care, is_traced
+from .domain import Domain, Point
+from .errors import ModelError, require_float64
+from .implicit import displacement
+from .peaks import find_peaks, has_valley
+from .spaces import Space
+from .stationarity import find_kink, value_and_condition
+from .structure import SMOOTH, mark, marks, open_closure, roughness
+
+_mark_argmax, _mark_promise, _mark_search = mark("argmax"), mark("promise"), mark("approximate")
+_AUDIT_RESOLUTION = 17
+_RESOLUTION = 33  # Inside a model, where it runs at every evaluation; each finer level has four times as many cells.
+_RESOLUTION_ALONE = 1025
+
+
+def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = False) -> PyTree:
+    """The point of `space` at which `f` is highest, differentiable in all that `f` and the bounds depend on.
+
+    The search is global, on a grid, unless `single_peaked` promises that a local one will do. Of tied points it
+    returns one. If `f` is NaN somewhere, the search fails or the promise is broken, an eager call raises and a
+    traced one gives NaN.
+    """
+    require_float64()
+    if not isinstance(space, Space):
+        raise ModelError(f"argmax needs a space such as Interval(0, 1), but got {space!r}.")
+    domain = space.domain({})
+
+    def objective(u: Point) -> Scalar:
+        value = jnp.asarray(f(space.point(u, {})), float)
+        if value.shape:
+            raise ModelError(f"argmax needs a function that returns a scalar, but it returned shape {value.shape}.")
+        return value
+
+    traced = jax.make_jaxpr(objective)(jax.ShapeDtypeStruct((domain.dim,), float))
+
+    def _optimum(inputs: list[Any]) -> Point:
+        return _maximise(traced, domain, single_peaked, inputs)
+
+    u = jax.jit(_optimum)(traced.consts)
+    settled = lax.stop_gradient(u)
+    if not is_traced(settled) and jnp.isnan(settled).any():
+        causes = "has a second peak although single_peaked=True, " * single_peaked
+        raise ModelError(f"argmax failed: the function {causes}is NaN somewhere in the space, or has no maximum there.")
+    spoiled = jnp.where(space.is_valid({}), 0, jnp.nan) + (0 * settled[0] if any(domain.levels) else 0)
+    return jax.tree.map(lambda x: x + spoiled, space.point(u, {}))
+
+
+def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any]) -> Point:
+    evaluate, _ = open_closure(traced)
+    rough = roughness(traced, [True]) > SMOOTH
+    bends = domain.is_interval and (rough or "argmax" in marks(traced))
+    f = partial(evaluate, lax.stop_gradient(inputs))
+    u = _mark_argmax(_search(f, domain, single_peaked, rough))
+    if domain.is_finite:
+        return u
+    kink = find_kink(f, u) if bends else None
+
+    def conditions(step: Point, given: Any) -> Point:
+        u, kink, inputs = given
+        condition = value_and_condition(partial(evaluate, inputs), domain, u, step, kink and kink.offset)[1]
+        return condition if kink is None else condition * jnp.where(kink.cliff, jnp.nan, 1)
+
+    free = domain.movable(u) & (u > 0) & (u < 1)
+    return domain.move(u, displacement(conditions, free, (u, kink, inputs)))
+
+
+def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool) -> Point:
+    level, audit = care.value
+    if single_peaked and domain.is_interval and not rough:
+        u = _mark_promise(climb_smooth(f, jnp.array(0.5))[None])
+        if not audit:
+            return u
+        values = jax.vmap(f)(domain.grid(_RESOLUTION_ALONE if level is None else _AUDIT_RESOLUTION))
+        return jnp.where(_is_broken(f(u), values), jnp.nan, u)
+    resolution = _RESOLUTION_ALONE if level is None else (_RESOLUTION - 1) * 4 ** min(level, 3) + 1
+    peaks = find_peaks(f, domain, resolution, rough=rough)
+    u = peaks.best if single_peaked or domain.is_finite else _mark_search(peaks.best)
+    failed = ~peaks.converged | jnp.isnan(peaks.grid_values).any()
+    failed |= jnp.array([(u[i] <= 0) | (u[i] >= 1) for i in domain.unbounded], bool).any()
+    if single_peaked and domain.is_interval:
+        u = _mark_promise(u)
+        failed |= audit and has_valley(peaks.grid_values)
+    return jnp.where(failed, jnp.nan, u)
+
+
+def _is_broken(top: Scalar, values: Array) -> Bool[Array, ""]:
+    noise = 1e-10 * (jnp.abs(top) + top - jnp.where(jnp.isfinite(values), values, top).min())
+    return has_valley(values) | ~(values <= top + noise).all()

@@ -1,0 +1,48 @@
+"""Control flow that stays cheap under `vmap`, and what is known while tracing."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from equinox.internal import unvmap_any
+from jax import lax
+from jax.core import Tracer
+from jaxtyping import Array, ArrayLike, Bool
+
+State = TypeVar("State")
+
+
+def repeat(
+    step: Callable[[Array, State], State], state: State, active: Callable[[Array, State], Bool[Array, ""]]
+) -> State:
+    """Apply `step(count, state)` while any member of the batch is `active(count, state)`.
+
+    `vmap` of a plain while loop masks every array in every round. Here `step` must itself leave a finished state
+    alone, and the count stays a scalar.
+    """
+    start = (jnp.zeros((), int), state)
+    return lax.while_loop(lambda c: unvmap_any(active(*c)), lambda c: (c[0] + 1, step(*c)), start)[1]
+
+
+def select(condition: ArrayLike, chosen: State, otherwise: State) -> State:
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, otherwise)
+
+
+def take(batch: State, index: Any) -> State:
+    return jax.tree.map(lambda x: x[index], batch)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+class Care(NamedTuple):
+    """How the `expect` and `argmax` calls inside a model's functions work while the solver traces them."""
+
+    level: int | None = None  # Fineness of quadrature. None outside a model, where each integral checks itself.
+    audit: bool = True  # Whether `argmax` tests a promise of a single peak.
+
+
+# Part of JAX's cache key, so a function that the user has jitted is traced again for each setting.
+care = jax.make_user_context(Care())

@@ -1,0 +1,215 @@
+"""What the library needs from a NumPyro distribution, exact where NumPyro clamps and valid under `jit`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from jax.scipy.special import gammaln
+from jaxtyping import Array, Bool, Float
+from numpyro.distributions import constraints
+
+from .control import is_traced
+from .errors import ModelError
+
+Law = Any  # A NumPyro distribution. Its classes declare few of their attributes.
+
+MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
+_SLACK = 1e-9  # Probabilities such as 1 - p - q miss their bounds by rounding.
+
+
+def shape(law: Law) -> tuple[int, ...]:
+    """The shape of an outcome. A batch of distributions is one outcome with independent entries."""
+    return law.batch_shape + law.event_shape
+
+
+def is_discrete(law: Law) -> bool:
+    return bool(unwrap(law).support.is_discrete)
+
+
+def example(law: Law) -> Array:
+    return jnp.zeros(shape(law), int if is_discrete(law) else float)
+
+
+def unwrap(law: Law) -> Law:
+    while isinstance(law, dist.Independent):
+        law = law.base_dist
+    return law
+
+
+def is_valid(law: Law) -> Bool[Array, ""]:
+    """Whether the parameters are allowed. NumPyro itself tests only concrete ones."""
+    checks, held = [jnp.array(True)], vars(law)
+    for name, rule in law.arg_constraints.items():
+        value = held.get(name)
+        if value is None or constraints.is_dependent(rule) or isinstance(value, dist.Distribution):
+            continue
+        if rule is constraints.simplex:
+            checks += [value >= -_SLACK, jnp.abs(value.sum(-1) - 1) <= 1e-6]
+        elif rule is constraints.unit_interval:
+            checks += [(value >= -_SLACK) & (value <= 1 + _SLACK)]
+        elif rule is constraints.positive_definite:  # Its Cholesky factor is checked too, and costs less.
+            checks += [jnp.abs(value - value.mT) <= 1e-6 * jnp.abs(value).max()]
+        elif name == "logits":
+            checks += [~jnp.isnan(value)]
+        elif isinstance(law, dist.Poisson):
+            checks += [value >= 0]
+        else:
+            checks += [rule(value)]
+    if isinstance(law, dist.Uniform):
+        checks.append(law.low < law.high)
+    parts = jax.tree.leaves(list(held.values()), is_leaf=lambda x: isinstance(x, dist.Distribution))
+    checks += [is_valid(part) for part in parts if isinstance(part, dist.Distribution)]
+    return jax.tree.reduce(jnp.logical_and, [jnp.all(check) for check in checks])
+
+
+def log(x: Array) -> Array:
+    """The logarithm, -inf with a zero derivative at and below 0."""
+    return jnp.where(x > 0, jnp.log(jnp.where(x > 0, x, 1)), -jnp.inf)
+
+
+def weigh(weight: Any, value: Any) -> Array:
+    """`weight * value`, where what never happens counts for nothing even if its value is infinite or undefined."""
+    finite = jnp.isfinite(value)
+    # Finite values stay in the product at zero weight: they are its derivative in the weight.
+    return weight * jnp.where(finite, value, 0) + lax.stop_gradient(jnp.where(finite | (weight == 0), 0, weight * value))
+
+
+def _log_success_and_failure(law: Law) -> tuple[Array, Array]:
+    if "logits" in law.arg_constraints:
+        return jax.nn.log_sigmoid(law.logits), jax.nn.log_sigmoid(-law.logits)
+    return log(law.probs), log(1 - law.probs)
+
+
+def table(law: Law) -> Float[Array, "*batch outcome"] | None:
+    """The probabilities of 0, 1, ..., if the distribution is given by them."""
+    if isinstance(law, dist.BernoulliProbs | dist.BernoulliLogits):
+        probs = jnp.stack([1 - law.probs, law.probs], -1)
+        probs = jax.nn.sigmoid(jnp.stack([-law.logits, law.logits], -1)) if "logits" in law.arg_constraints else probs
+    elif isinstance(law, dist.CategoricalProbs | dist.CategoricalLogits):
+        probs = jnp.asarray(law.probs, float)
+    else:
+        return None
+    return jnp.where(probs < 0, 0, probs)
+
+
+def log_density(law: Law, y: Array) -> Array:
+    """Like `log_prob`, but -inf for an impossible outcome and free of `betaln`, which is off by up to 1e-6."""
+    if isinstance(law, dist.BernoulliProbs | dist.BernoulliLogits | dist.BinomialProbs | dist.BinomialLogits):
+        n, (success, failure) = getattr(law, "total_count", 1), _log_success_and_failure(law)
+        k = jnp.where(y <= n, y, 0)
+        ways = gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0) if hasattr(law, "total_count") else 0
+        return jnp.where((y >= 0) & (y <= n), ways + weigh(k, success) + weigh(n - k, failure), -jnp.inf)
+    if isinstance(law, dist.CategoricalProbs | dist.CategoricalLogits):
+        logs = jax.nn.log_softmax(law.logits) if isinstance(law, dist.CategoricalLogits) else log(law.probs)
+        return jnp.where((y >= 0) & (y < logs.shape[-1]), logs[y], -jnp.inf)
+    if isinstance(law, dist.Poisson):
+        return jnp.where(y >= 0, weigh(y, log(law.rate)) - law.rate - gammaln(y + 1.0), -jnp.inf)
+    if isinstance(law, dist.GammaPoisson):
+        r, rate = law.concentration, law.rate
+        return gammaln(r + y) - gammaln(r) - gammaln(y + 1.0) + r * jnp.log(rate) - (r + y) * jnp.log1p(rate)
+    if isinstance(law, dist.BetaBinomial):
+        n, a, b = law.total_count, law.concentration1, law.concentration0
+        k = jnp.where(y <= n, y, 0)
+        ways = gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0)
+        return jnp.where(y <= n, ways + _log_beta(k + a, n - k + b) - _log_beta(a, b), -jnp.inf)
+    if isinstance(law, dist.StudentT):
+        df, z = law.df, (y - law.loc) / law.scale
+        return -(df + 1) / 2 * jnp.log1p(z**2 / df) - _log_beta(df / 2, 0.5) - jnp.log(law.scale * jnp.sqrt(df))
+    if isinstance(law, dist.Beta):
+        a, b = law.concentration1, law.concentration0
+        return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) - _log_beta(a, b)
+    if isinstance(law, dist.MultinomialProbs):
+        return gammaln(law.total_count + 1.0) + (weigh(y, log(law.probs)) - gammaln(y + 1.0)).sum(-1)
+    return law.log_prob(y)
+
+
+def _log_beta(a: Any, b: Any) -> Array:
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+def bounds(law: Law) -> tuple[Any, Any]:
+    """The ends of a scalar distribution's support, None where it has none."""
+    support = law.support
+    if support is constraints.boolean:
+        return 0, 1
+    ends = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
+    low, high = (None if end is None or (not is_traced(end) and np.isinf(end).all()) else end for end in ends)
+    return low, high
+
+
+def moments(law: Law, order: float) -> tuple[Array, Array | None] | None:
+    """The mean and, for order 2, the variances or the covariance matrix; None if NumPyro lacks them."""
+    law = unwrap(law)
+    try:
+        mean = jnp.broadcast_to(jnp.asarray(law.mean, float), shape(law))
+        if order < 2:
+            return mean, None
+        if not law.event_shape:
+            return mean, jnp.broadcast_to(law.variance, mean.shape).ravel()
+    except NotImplementedError:
+        return None
+    if law.batch_shape or not isinstance(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
+        return None
+    return mean, jnp.asarray(law.covariance_matrix)
+
+
+def entries(law: Law) -> Callable[[Any], Law]:
+    """For a batch of distributions, a function from a flat index to that entry's distribution."""
+    law = unwrap(law)
+    batch = law.batch_shape
+    while isinstance(law, dist.ExpandedDistribution):
+        law = unwrap(law.base_dist)
+    names = {name: rule.event_dim for name, rule in law.arg_constraints.items() if name in vars(law)}
+
+    def entry(index: Any) -> Law:
+        arguments = {}
+        for name, event_dim in names.items():
+            value = jnp.asarray(getattr(law, name))
+            event = value.shape[value.ndim - event_dim :]
+            arguments[name] = jnp.broadcast_to(value, batch + event).reshape(math.prod(batch), *event)[index]
+        try:
+            return type(law)(**arguments) if law.batch_shape else law
+        except TypeError as error:
+            raise ModelError(f"A batch of {type(law).__name__} distributions is not supported.") from error
+
+    return entry
+
+
+def components(mixture: Law) -> list[Law]:
+    if isinstance(mixture, dist.MixtureGeneral):
+        return list(mixture.component_distributions)
+    return list(map(entries(mixture.component_distribution), range(mixture.mixture_size)))
+
+
+def factor(law: Law) -> tuple[list[Law], Callable[[list[Array]], Array]]:
+    """Independent scalar distributions, and the function of them that has the given law."""
+    law = unwrap(law)
+    if not shape(law):
+        return [law], lambda z: z[0]
+    size = math.prod(shape(law))
+    if not law.event_shape:
+        return list(map(entries(law), range(size))), lambda z: jnp.stack(z).reshape(shape(law))
+    normals = [dist.Normal()] * size
+    if not law.batch_shape and isinstance(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
+        return normals, lambda z: law.loc + law.scale_tril @ jnp.stack(z)
+    if not law.batch_shape and isinstance(law, dist.MultivariateStudentT):
+        return [dist.Chi2(law.df), *normals], lambda z: (
+            law.loc + law.scale_tril @ jnp.stack(z[1:]) * jnp.sqrt(law.df / z[0])
+        )
+    if not law.batch_shape and isinstance(law, dist.Dirichlet):
+        alpha = law.concentration
+
+        def break_stick(z: list[Array]) -> Array:
+            shares, one = jnp.stack(z), jnp.ones(1)
+            return jnp.concatenate([shares, one]) * jnp.concatenate([one, jnp.cumprod(1 - shares)])
+
+        return [dist.Beta(alpha[i], alpha[i + 1 :].sum()) for i in range(size - 1)], break_stick
+    raise ModelError(
+        f"No integration rule is known for {type(law).__name__} of shape {shape(law)}. "
+        "Give the expected payoff as `utility` and the KL divergence as `divergence`."
+    )

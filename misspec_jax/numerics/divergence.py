@@ -1,0 +1,111 @@
+"""The Kullback-Leibler divergence E[log p(y) - log q(y)] under p, for any two distributions over the same outcomes."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import digamma, gammaln
+from jaxtyping import Array
+
+from . import distributions
+from .ascent import Scalar
+from .distributions import Law, log, log_density, weigh
+from .expectation import integrate
+
+_GAUSSIAN = dist.MultivariateNormal | dist.LowRankMultivariateNormal
+
+
+def kl(p: Law, q: Law) -> Scalar:
+    """Infinite if `q` rules out something that `p` allows."""
+    p, q = distributions.unwrap(p), distributions.unwrap(q)
+    if (exact := _closed_form(p, q)) is not None:
+        return exact.sum()
+    if p.batch_shape and p.batch_shape == q.batch_shape:
+        first, second = distributions.entries(p), distributions.entries(q)
+        return jax.vmap(lambda i: kl(first(i), second(i)))(jnp.arange(math.prod(p.batch_shape))).sum()
+    if isinstance(q, dist.Normal | _GAUSSIAN) and (known := distributions.moments(p, 2)) is not None:
+        return _gaussian_surprise(q, *known) + integrate(p, lambda y: _log_joint(p, y))
+    if isinstance(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
+        value = q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
+    else:
+        value = integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
+    return jnp.where(_escapes(p, q), jnp.inf, value)
+
+
+def _log_joint(law: Law, y: Array) -> Scalar:
+    if law.batch_shape and distributions.table(law) is not None:
+        entry = distributions.entries(law)
+        return jax.vmap(lambda i: log_density(entry(i), y.ravel()[i]))(jnp.arange(y.size)).sum()
+    return log_density(law, y).sum()
+
+
+def _escapes(p: Law, q: Law) -> Array | bool:
+    """Whether a continuous `p` reaches beyond the support of `q`, by however little."""
+    if distributions.is_discrete(p):
+        return False
+    escapes = False
+    for sign, mine, theirs in zip((1, -1), distributions.bounds(p), distributions.bounds(q), strict=True):
+        if theirs is not None:
+            escapes |= True if mine is None else jnp.any(sign * mine < sign * theirs)
+    return escapes
+
+
+def _relative_entropy(p: Array, log_q: Array) -> Array:
+    return weigh(p, log(p)) - weigh(p, log_q)
+
+
+def _closed_form(p: Law, q: Law) -> Array | None:
+    def both(kind: type) -> bool:
+        return isinstance(p, kind) and isinstance(q, kind)
+
+    if both(dist.Normal) or both(dist.LogNormal):
+        ratio = p.scale / q.scale
+        return ((p.loc - q.loc) / q.scale) ** 2 / 2 + ((ratio**2 - 1) / 2 - jnp.log(ratio))
+    if isinstance(p, _GAUSSIAN) and isinstance(q, _GAUSSIAN) and not p.batch_shape + q.batch_shape:
+        whiten = _whitener(q)
+        ratio = whiten @ p.scale_tril
+        return ((whiten @ (p.loc - q.loc)) ** 2 + ((ratio**2).sum(1) - 1)) / 2 - jnp.log(jnp.diag(ratio))
+    if (first := distributions.table(p)) is not None and (second := distributions.table(q)) is not None:
+        if isinstance(q, dist.CategoricalLogits):
+            return _relative_entropy(first, jax.nn.log_softmax(q.logits))
+        if isinstance(q, dist.BernoulliLogits):
+            return _relative_entropy(first, jax.nn.log_sigmoid(jnp.stack([-q.logits, q.logits], -1)))
+        return _relative_entropy(first, log(second))
+    if both(dist.MultinomialProbs):
+        value = p.total_count * _relative_entropy(p.probs, log(q.probs)).sum(-1)
+        return jnp.where(p.total_count == q.total_count, value, jnp.inf)
+    if both(dist.Poisson):
+        return _relative_entropy(p.rate, log(q.rate)) + q.rate - p.rate
+    if both(dist.Exponential):
+        return q.rate / p.rate - 1 - jnp.log(q.rate / p.rate)
+    if isinstance(p, dist.Gamma | dist.Exponential) and isinstance(q, dist.Gamma | dist.Exponential):
+        a, b, ratio = getattr(p, "concentration", 1.0), getattr(q, "concentration", 1.0), q.rate / p.rate
+        return (a - b) * digamma(a) - gammaln(a) + gammaln(b) - b * jnp.log(ratio) + a * (ratio - 1)
+    if both(dist.Dirichlet):
+        return _between_dirichlets(p.concentration, q.concentration)
+    if both(dist.Beta):
+        a, b = (jnp.stack(jnp.broadcast_arrays(x.concentration1, x.concentration0), -1) for x in (p, q))
+        return _between_dirichlets(a, b)
+    return None
+
+
+def _between_dirichlets(a: Array, b: Array) -> Array:
+    each = gammaln(b) - gammaln(a) + (a - b) * (digamma(a) - digamma(a.sum(-1, keepdims=True)))
+    return each.sum(-1) + gammaln(a.sum(-1)) - gammaln(b.sum(-1))
+
+
+def _whitener(q: Law) -> Array:
+    if isinstance(q, dist.Normal):
+        return jnp.diag(1 / jnp.broadcast_to(q.scale, q.batch_shape).ravel())
+    return solve_triangular(q.scale_tril, jnp.eye(q.event_shape[0]), lower=True)
+
+
+def _gaussian_surprise(q: Law, mean: Array, spread: Array) -> Scalar:
+    """-E log q(y), which depends on two moments of y only, and is infinite without them."""
+    whiten = _whitener(q)
+    covariance = jnp.diag(spread) if spread.ndim == 1 else spread
+    squares = ((whiten @ (mean - q.loc).ravel()) ** 2).sum() + ((whiten @ covariance) * whiten).sum()
+    value = (squares + mean.size * math.log(2 * math.pi)) / 2 - jnp.log(jnp.diag(whiten)).sum()
+    return jnp.where(jnp.isfinite(spread).all(), value, jnp.inf)

@@ -1,0 +1,118 @@
+"""The unit coordinates in which every search runs, so that no tolerance depends on the user's units."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+# Derivatives at a bound are taken this far inside it, where those of sqrt and log are finite.
+EDGE = 1e-12
+
+Point = Float[Array, " dim"]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Coordinates that each range over [0, 1], or over the indices of a finite set."""
+
+    levels: tuple[int, ...]  # The size of the finite set, or 0 for a continuous coordinate.
+    simplexes: tuple[tuple[int, int], ...] = ()  # Ranges of coordinates that sum to 1.
+    unbounded: tuple[int, ...] = ()  # Coordinates whose bounds belong to the chart, and not to the space.
+
+    @property
+    def dim(self) -> int:
+        return len(self.levels)
+
+    @property
+    def continuous(self) -> Bool[np.ndarray, " dim"]:
+        return np.array(self.levels) == 0
+
+    @property
+    def is_finite(self) -> bool:
+        return self.dim == 1 and self.levels[0] > 0
+
+    @property
+    def is_interval(self) -> bool:
+        return self.levels == (0,) and not self.simplexes
+
+    @property
+    def freedom(self) -> int:
+        return int(self.continuous.sum()) - len(self.simplexes)
+
+    def inside(self, u: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+        return jnp.where(self.continuous, jnp.clip(u, EDGE, 1 - EDGE), u)
+
+    def movable(self, u: Point) -> Bool[Array, " dim"]:
+        """The independent directions at `u`. In a simplex, the largest coordinate balances the others."""
+        mask = jnp.asarray(self.continuous)
+        for start, stop in self.simplexes:
+            mask = mask.at[start + jnp.argmax(u[start:stop])].set(False)
+        return mask
+
+    def move(self, u: Point, step: Point) -> Point:
+        """Add a step in the movable directions."""
+        if self.continuous.all() and not self.simplexes:
+            return u + step
+        movable = self.movable(u)
+        step = jnp.where(movable, step, 0)
+        for start, stop in self.simplexes:
+            part = step[start:stop]
+            step = step.at[start:stop].set(jnp.where(movable[start:stop], part, -part.sum()))
+        return u + step
+
+    def clip(self, u: Point) -> Point:
+        u = jnp.where(self.continuous, jnp.clip(u, 0, 1), u)
+        for start, stop in self.simplexes:
+            u = u.at[start:stop].divide(u[start:stop].sum())
+        return u
+
+    def grid(self, resolution: int) -> Float[np.ndarray, "points dim"]:
+        """All points of a finite set, an even grid on an interval, or a quasi-random cover that includes faces."""
+        return _grid(self, resolution)
+
+    def neighbours(self, resolution: int) -> Int[np.ndarray, "points near"]:
+        return _neighbours(self, resolution)
+
+    def scatter(self, count: int, seed: int = 0) -> Float[np.ndarray, "count dim"]:
+        """Quasi-random points, some of them on faces. A longer list extends a shorter one."""
+        from scipy.stats import qmc
+
+        cube = qmc.Sobol(self.dim, rng=seed).random_base2(max(count - 1, 1).bit_length())[:count]
+        points = np.where(self.continuous, np.clip(1.1 * cube - 0.05, 0, 1), np.floor(cube * self.levels))
+        for start, stop in self.simplexes:
+            mass = -np.log(cube[:, start:stop] + 1e-300)
+            mass = np.where(mass < 0.05 * mass.max(1, keepdims=True), 0, mass)
+            points[:, start:stop] = mass / mass.sum(1, keepdims=True)
+        return points
+
+
+def join(domains: list[Domain]) -> Domain:
+    """The Cartesian product."""
+    offsets = np.cumsum([0, *(d.dim for d in domains)]).tolist()
+    placed = list(zip(domains, offsets, strict=False))
+    return Domain(
+        tuple(level for d in domains for level in d.levels),
+        tuple((start + at, stop + at) for d, at in placed for start, stop in d.simplexes),
+        tuple(i + at for d, at in placed for i in d.unbounded),
+    )
+
+
+@cache
+def _grid(domain: Domain, resolution: int) -> Float[np.ndarray, "points dim"]:
+    if domain.is_finite:
+        return np.arange(domain.levels[0], dtype=float)[:, None]
+    if domain.is_interval:
+        return np.linspace(0, 1, resolution)[:, None]
+    return np.unique(domain.scatter((resolution - 1) * min(2 * domain.dim, 16)), axis=0)
+
+
+@cache
+def _neighbours(domain: Domain, resolution: int) -> Int[np.ndarray, "points near"]:
+    from scipy.spatial import KDTree
+
+    # Points at different levels of a finite coordinate are far apart, so each level keeps its own peaks.
+    points = domain.grid(resolution) * np.where(domain.continuous, 1, 2 * domain.dim)
+    count = min(2 * domain.dim + 4, 16, len(points) - 1)
+    return np.asarray(KDTree(points).query(points, list(range(2, count + 2)))[1])

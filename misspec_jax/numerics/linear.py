@@ -1,0 +1,75 @@
+"""Linear algebra on the small matrices of a large batch, where a call to LAPACK costs more than the work."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+Matrix = Float[Array, "n n"]
+Vector = Float[Array, " n"]
+
+# A pivot this small against its diagonal entry is a flat direction.
+FLAT = 1e-11
+
+
+def value_and_jacobian(f: Callable[[Vector], Any], x: Vector) -> tuple[Any, Any]:
+    """Forward mode, with the input along the last axis of each derivative."""
+    if x.size == 1:
+        value, slope = jax.jvp(f, (x,), (jnp.ones(1),))
+        return value, jax.tree.map(lambda s: s[..., None], slope)
+    return jax.vmap(lambda t: jax.jvp(f, (x,), (t,)), out_axes=(None, -1))(jnp.eye(x.size))
+
+
+def restrict(matrix: Matrix, free: Bool[Array, " n"]) -> Matrix:
+    """Replace the rows and columns that are not free by those of the identity."""
+    return jnp.where(free[:, None] & free, matrix, np.eye(len(free)))
+
+
+def invert(matrix: Matrix) -> tuple[Matrix, Float[Array, ""]]:
+    """The inverse, and the sign of the determinant."""
+    if len(matrix) == 1:
+        return 1 / matrix, jnp.sign(matrix[0, 0])
+    if len(matrix) == 2:
+        (a, b), (c, d) = matrix
+        return jnp.array([[d, -b], [-c, a]]) / (a * d - b * c), jnp.sign(a * d - b * c)
+    # Rows come in different units, and pivoting compares them.
+    size = lax.stop_gradient(jnp.abs(matrix).max(1))
+    scaled = matrix / size[:, None]
+    return jnp.linalg.inv(scaled) / size, jnp.linalg.slogdet(scaled)[0]
+
+
+def uphill(curvature: Matrix, gradient: Vector) -> tuple[Vector, Vector]:
+    """Solve `curvature @ step = gradient`, altering pivots where needed so that the step climbs and stays short.
+
+    `curvature` is minus a Hessian. Also returns the unaltered pivots: all are positive at a strict maximum.
+    """
+    n, diagonal = len(gradient), jnp.abs(jnp.diag(curvature))
+
+    def eliminate(k: Any, state: tuple[Matrix, Vector, Vector]) -> tuple[Matrix, Vector, Vector]:
+        matrix, rhs, pivots = state
+        pivot, pull, here = matrix[k, k], rhs[k], jnp.arange(n) == k
+        idle = (jnp.abs(pivot) <= FLAT * diagonal[k]) & (jnp.abs(pull) <= 1e-14 * diagonal[k])
+        # At a saddle the gradient vanishes too, so push off it.
+        pull = jnp.where(pivot < -1e-6 * diagonal[k], jnp.copysign(jnp.maximum(abs(pull), -1e-3 * pivot), pull), pull)
+        size = jnp.where(idle, jnp.inf, jnp.maximum(jnp.abs(pivot), jnp.abs(pull)))
+        row, pull, column = matrix[k] / size, pull / size, matrix[:, k]
+        matrix = jnp.where(here[:, None], row, matrix - column[:, None] * row)
+        return matrix, jnp.where(here, pull, rhs - column * pull), jnp.where(here, pivot, pivots)
+
+    state = (curvature, gradient, jnp.zeros(n))
+    if n <= 3:
+        for k in range(n):
+            state = eliminate(k, state)
+    else:
+        state = lax.fori_loop(0, n, eliminate, state)
+    return state[1], state[2]
+
+
+def is_curved(curvature: Matrix, free: Bool[Array, " n"]) -> Bool[Array, ""]:
+    """Whether minus a Hessian is positive definite in the free directions, whatever their units."""
+    matrix = restrict(curvature, free)
+    return (uphill(matrix, jnp.zeros(len(free)))[1] > 100 * FLAT * jnp.abs(jnp.diag(matrix))).all()

@@ -1,0 +1,91 @@
+"""Global maximisation: evaluate a grid, then climb from each point that beats its neighbours."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .ascent import Objective, Scalar, climb_many, climb_rough, climb_smooth
+from .control import repeat
+from .domain import Domain, Point
+
+SAME_PEAK = 1e-6
+MOST_CLIMBS = 64  # On an interval. In more dimensions the grid's weaker peaks are mostly points of one ridge.
+MOST_CLIMBS_MANY = 12
+
+
+class Peaks(NamedTuple):
+    points: Float[Array, "peak dim"]  # The highest distinct peaks, in no order.
+    values: Float[Array, " peak"]  # -inf for a slot that holds none.
+    grid_values: Float[Array, " grid"]
+    settled: Bool[Array, " peak"]  # Whether the climb converged.
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        top = self.values.max()
+        return (self.settled & (self.values >= top - 1e-12 * jnp.abs(top))).any()
+
+    @property
+    def best(self) -> Point:
+        return self.points[0] if len(self.values) == 1 else self.points[jnp.argmax(self.values)]
+
+
+def has_valley(values: Float[Array, "*lines grid"]) -> Bool[Array, "*lines"]:
+    """Whether the values fall and later rise along a line, by more than rounding."""
+    before, after = values[..., :-1], values[..., 1:]
+    noise = 1e-11 * jnp.minimum(jnp.abs(before), jnp.abs(after))
+    place = np.arange(before.shape[-1], dtype=float)
+    # Rounding error around zero is not relative to the values there, but to the largest ones.
+    noise += 1e-14 * jnp.where(jnp.isfinite(values), jnp.abs(values), 0).max(-1, keepdims=True)
+    first_fall = jnp.where(after < before - noise, place, np.inf).min(-1)
+    return first_fall < jnp.where(after > before + noise, place, -np.inf).max(-1)
+
+
+def grid_peaks(values: Float[Array, "*lines grid"]) -> Bool[Array, "*lines grid"]:
+    """The local maxima along a line. A plateau counts once."""
+    padded = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(1, 1)], constant_values=-jnp.inf)
+    return (values > padded[..., :-2]) & (values >= padded[..., 2:])
+
+
+def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rough: bool = True) -> Peaks:
+    """The `keep` highest local maxima; of a finite domain, every point."""
+    grid = jnp.asarray(domain.grid(resolution))
+    values = jax.vmap(f)(grid)
+    if domain.is_finite:
+        return Peaks(grid, values, values, jnp.ones(len(grid), bool))
+    index = np.arange(len(grid))
+    if domain.is_interval:
+        is_peak, most = grid_peaks(values), MOST_CLIMBS
+    else:
+        near = domain.neighbours(resolution)
+        beats = (values[:, None] > values[near]) | ((values[:, None] == values[near]) & (index[:, None] < near))
+        is_peak, most = beats.all(1), MOST_CLIMBS_MANY
+
+    def climb(at: Array, value: Scalar) -> tuple[Point, Bool[Array, ""]]:
+        active = value > -jnp.inf
+        if not domain.is_interval:
+            return climb_many(f, domain, grid[at], active)
+        start, cell = at / (resolution - 1), 1 / (resolution - 1)
+        low, high = jnp.maximum(start - cell, 0), jnp.where(active, jnp.minimum(start + cell, 1), 0)
+        x = climb_rough(f, start, value, low, high) if rough else climb_smooth(f, start, low, high)
+        return x[None], jnp.isfinite(x)
+
+    State = tuple[Peaks, Float[Array, " grid"]]
+
+    def visit(count: Array, state: State) -> State:
+        found, waiting = state
+        at, height = jnp.argmax(waiting), waiting.max()
+        point, converged = climb(at, height)
+        value = jnp.where(height > -jnp.inf, f(point), -jnp.inf)
+        repeated = (jnp.abs(found.points - point).max(1) < SAME_PEAK) & (found.values > -jnp.inf)
+        slot = np.arange(keep) == jnp.argmin(jnp.where(repeated, -jnp.inf, found.values)) if keep > 1 else True
+        write = slot & (value > found.values)
+        settled = jnp.where(write, converged | (repeated & found.settled), found.settled)
+        points, heights = jnp.where(write[:, None], point, found.points), jnp.where(write, value, found.values)
+        return Peaks(points, heights, values, settled), jnp.where(index == at, -jnp.inf, waiting)
+
+    empty = Peaks(jnp.tile(grid[0], (keep, 1)), jnp.full(keep, -jnp.inf), values, jnp.zeros(keep, bool))
+    start = (empty, jnp.where(is_peak, values, -jnp.inf))
+    return repeat(visit, start, lambda count, state: (state[1].max() > -jnp.inf) & (count < most))[0]

@@ -1,0 +1,156 @@
+"""Nodes and weights for the expectation under a scalar distribution.
+
+A continuous one is mapped to the real line, standardised, and compressed by asinh, so that one set of panels reaches
+from the centre into the heaviest tails. Each kink or jump of the integrand becomes the edge of a panel.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from . import distributions
+from .control import is_traced
+from .distributions import Law
+from .implicit import displacement
+from .structure import mark, open_closure, switches
+
+FINEST = 4  # Each level doubles the nodes of a continuous rule, and quadruples those of a count.
+_mark_approximate = mark("approximate")
+_NORMAL_EDGES = np.arcsinh([1.2, 2.4, 3.8, 5.5, 8, 12, 20, 34])
+_EDGES = np.array([0.6, 1.2, 1.8, 2.4, 3.1, 4, 5.2, 7])
+_HEAVY_EDGES = np.array([*_EDGES, 10, 15, 24, 42, 80, 140, 230])
+_NEGLIGIBLE, _REMOTE = -600.0, -150.0  # Log weights: of a node that is dropped, and of one that must not matter.
+_MOST_ENUMERATED = 2048
+
+
+class Rule(NamedTuple):
+    nodes: Array
+    weights: Float[Array, " node"]
+    remote: Bool[Array, " node"] | None = None  # Nodes that matter only if the integral diverges.
+
+
+def rule(law: Law, f: Callable[[Array], Any], level: int, normal_order: int = 20) -> Rule:
+    """A rule for the expectation of `f`, which is inspected for branches."""
+    if (probabilities := distributions.table(law)) is not None:
+        return Rule(jnp.arange(len(probabilities)), probabilities)
+    if distributions.is_discrete(law):
+        return _counts(law, level)
+    normal = isinstance(law, dist.Normal)
+    branches = switches(f if normal else lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(()))
+    if normal and branches is None and (level < 2 or normal_order < 20):
+        z, weights = np.polynomial.hermite_e.hermegauss(normal_order + level * max(normal_order**2 // 20, 1))
+        return Rule(_mark_approximate(law.loc + law.scale * z), jnp.asarray(weights / weights.sum()))
+    return _panels(law, branches, level)
+
+
+def _counts(law: Law, level: int) -> Rule:
+    low, high = distributions.bounds(law)
+    if low is not None and high is not None and not is_traced((low, high)) and high - low < _MOST_ENUMERATED:
+        nodes = jnp.arange(int(low), int(high) + 1)
+        return Rule(nodes, jnp.exp(distributions.log_density(law, nodes)))
+    size = 64 * 4**level
+    mean = (distributions.moments(law, 1) or (0.0,))[0]
+    first = jnp.maximum(jnp.nan_to_num(mean, posinf=0) - size // 2, -jnp.inf if low is None else low)
+    nodes = _mark_approximate(lax.stop_gradient(first).astype(int) + jnp.arange(size))
+    logs = distributions.log_density(law, nodes)
+    return Rule(jnp.where(logs > _NEGLIGIBLE, nodes, nodes[jnp.argmax(logs)]), _weights(logs), logs < _REMOTE)
+
+
+def _weights(logs: Array) -> Array:
+    return jnp.where(logs > _NEGLIGIBLE, jnp.exp(jnp.where(logs > _NEGLIGIBLE, logs, 0)), 0)
+
+
+def _centre_and_spread(law: Law) -> tuple[Array, Array]:
+    base = getattr(law, "base_dist", law)
+    centre, spread = getattr(base, "loc", 0.0), getattr(base, "scale", 1.0)
+    if hasattr(law, "loc") and hasattr(law, "scale"):
+        return law.loc, law.scale
+    mean, variance = distributions.moments(law, 2) or (jnp.nan, jnp.nan)
+    known = jnp.isfinite(mean) & jnp.isfinite(jnp.sum(jnp.asarray(variance)))
+    return jnp.where(known, mean, centre), jnp.where(known, jnp.sqrt(jnp.sum(jnp.asarray(variance))), spread)
+
+
+def _chart(law: Law) -> tuple[Callable[[Array], Array], np.ndarray]:
+    """An increasing map from the real line onto the support, and the edges of the panels on its positive half."""
+    low, high = distributions.bounds(law)
+    centre, spread = lax.stop_gradient(_centre_and_spread(law))
+    if low is None and high is None:
+        return lambda t: centre + spread * jnp.sinh(t), _NORMAL_EDGES if isinstance(law, dist.Normal) else _HEAVY_EDGES
+
+    def distance(gap: Array) -> Array:
+        return lax.stop_gradient(jnp.where(gap > 0, gap, spread))
+
+    def stretch(t: Array, width: Array) -> Array:
+        return jnp.clip(jnp.minimum(width, 1) * jnp.sinh(t), -230, 230)
+
+    if low is None or high is None:
+        end, sign = (low, 1) if high is None else (high, -1)
+        gap = distance(sign * (centre - end))
+        return lambda t: end + sign * gap * jnp.exp(sign * stretch(t, spread / gap)), _EDGES
+    below, above = distance(centre - low), distance(high - centre)
+    odds, width = jnp.log(below / above), spread / below + spread / above
+    return lambda t: low + (high - low) * jax.nn.sigmoid(odds + stretch(t, width)), _EDGES
+
+
+def _subdivide(edges: np.ndarray, parts: int) -> np.ndarray:
+    return np.interp(np.arange((len(edges) - 1) * parts + 1) / parts, np.arange(len(edges)), edges)
+
+
+def _panels(law: Law, branches: Callable[[Array], Array] | None, level: int) -> Rule:
+    chart, half = _chart(law)
+    fixed = _subdivide(np.concatenate([-half[::-1], [0], half]), 2**level)
+    edges = jnp.asarray(fixed)
+    if branches is not None:
+        roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 + level)
+        edges = jnp.sort(jnp.concatenate([edges, roots]))
+    x, w = np.polynomial.legendre.leggauss(8 if level < 2 else 14)
+    x, w = (x + 1) / 2, w / 2
+    if level >= 2:  # Crowding the nodes toward the edges integrates a root such as sqrt(y - kink) as well.
+        x, w = x**2 * (3 - 2 * x), w * 6 * x * (1 - x)
+    widths = jnp.diff(edges)[:, None]
+    t = (edges[:-1, None] + widths * x).ravel()
+
+    def node(t: Array) -> tuple[Array, Array]:
+        y, slope = jax.jvp(chart, (t,), (jnp.ones_like(t),))
+        return y, distributions.log_density(law, y) + jnp.log(slope)
+
+    # Where a node underflows or rounds onto the end of the support, its derivatives would be NaN.
+    logs = lax.stop_gradient(jax.vmap(node)(t)[1])
+    live = jnp.isfinite(logs) & (logs > _NEGLIGIBLE)
+    nodes, live_logs = jax.vmap(node)(jnp.where(live, t, 0))
+    weights = jnp.where(live, jnp.exp(live_logs), 0) * (widths * w).ravel()
+    return Rule(_mark_approximate(nodes), weights, (logs < _REMOTE) | (jnp.abs(t) > half[-2] + 0.5 * np.diff(half)[-1]))
+
+
+def _roots(f: Callable[[Array], Array], grid: np.ndarray, most: int) -> Float[Array, " root"]:
+    """Up to `most` sign changes of each entry of `f`, differentiable. Spare slots hold the grid's first point."""
+    call, inputs = open_closure(jax.make_jaxpr(f)(jnp.zeros(())))
+    still = lax.stop_gradient(inputs)
+    values = jax.vmap(lambda t: call(still, t))(grid).T
+    above = values > 0
+    changes = (above[:, 1:] != above[:, :-1]) & ~jnp.isnan(values[:, 1:] + values[:, :-1])
+    points = jnp.asarray(grid)
+
+    def root(entry: Array, rank: Array) -> Array:
+        hit = changes[entry] & (jnp.cumsum(changes[entry]) == rank + 1)
+        cell, found = jnp.argmax(hit), hit.any()
+
+        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            same = (call(still, middle)[entry] > 0) == above[entry, cell]
+            return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+
+        t = jnp.where(found, lax.fori_loop(0, 50, halve, (points[cell], points[cell + 1]))[0], 0)
+        slope = jax.jvp(lambda t: call(still, t)[entry], (t,), (jnp.ones(()),))[1]
+        moves = found & (slope != 0) & jnp.isfinite(slope)
+        step = displacement(lambda v, q: call(q[2], q[0] + v[0])[q[1]][None], moves[None], (t, entry, inputs))
+        return jnp.where(found, t + step[0], points[0])
+
+    entry, rank = np.divmod(np.arange(len(values) * most), most)
+    return jax.vmap(root)(entry, rank)

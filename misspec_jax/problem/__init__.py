@@ -1,0 +1,1 @@
+"""What users write, checked and lowered to choosers."""
