@@ -16,7 +16,7 @@ from .linear import Vector, invert, restrict, value_and_jacobian
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def displacement(conditions: Callable[[Vector, Any], Vector], free: Bool[Array, " n"], inputs: Any) -> Vector:
     """Zeros, whose derivatives in `inputs` keep the free entries of `conditions(v, inputs)` unchanged."""
-    return jnp.zeros(free.shape)
+    return 0.0 * free  # Under `vmap` the result must be batched like its tangent, which a constant is not.
 
 
 @partial(displacement.defjvp, symbolic_zeros=True)

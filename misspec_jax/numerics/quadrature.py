@@ -152,5 +152,5 @@ def _roots(f: Callable[[Array], Array], grid: np.ndarray, most: int) -> Float[Ar
         step = displacement(lambda v, q: call(q[2], q[0] + v[0])[q[1]][None], moves[None], (t, entry, inputs))
         return jnp.where(found, t + step[0], points[0])
 
-    entry, rank = np.divmod(np.arange(len(values) * most), most)
+    entry, rank = jnp.divmod(jnp.arange(len(values) * most), most)
     return jax.vmap(root)(entry, rank)
