@@ -1,10 +1,10 @@
 """Collect tiles into arrays that grow as needed, and label them as an xarray Dataset."""
 
-import threading
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from ..equilibrium.status import Coverage, Stability, Status
@@ -19,32 +19,44 @@ if TYPE_CHECKING:
 
 
 class Collector:
-    """Arrays of shape (equilibria, ..., points), no longer along any axis than the results need."""
+    """Arrays of shape (slots, ..., points). Slots that no point uses are never touched, and so take no memory."""
 
     def __init__(self, size: int):
-        self.size, self.lock = size, threading.Lock()
+        self.size = size
         self.summary = {name: np.zeros(size, kind) for name, kind in (("count", "i4"), ("status", "i1"), ("coverage", "i1"))}
-        self.fields: dict[str, np.ndarray] = {}
+        self.written = np.zeros(size, "i2")  # How many slots of each point hold values.
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def reserve(self, shapes: Tile) -> None:
+        """Make room for a search's tiles, which threads can then write at once."""
+        used = self.written.max()
+        for name, like in shapes.fields.items():
+            old = self.arrays.get(name, np.empty((*(0 for _ in like.shape[:-1]), self.size)))
+            shape = (*np.maximum(like.shape[:-1], old.shape[:-1]), self.size)
+            if shape != old.shape:
+                grown = self.arrays[name] = np.empty(shape, like.dtype)
+                grown[:used] = np.nan
+                grown[tuple(map(slice, old[:used].shape))] = old[:used]
 
     def write(self, index: Index, tile: Tile, coverage: Coverage) -> None:
         at = slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
-        slots = max(1, tile.summary["count"].max())
-        with self.lock:
-            for name, values in (tile.summary | {"coverage": coverage}).items():
-                if name in self.summary:
-                    self.summary[name][at] = values
-            for name, values in tile.fields.items():
-                block = values[:slots]
-                self._fit(name, block.shape[:-1])[(*map(slice, block.shape[:-1]), at)] = block
+        self.written[at] = slots = tile.summary["count"].max()
+        for name, array in self.summary.items():
+            array[at] = tile.summary.get(name, coverage)
+        for name, values in tile.fields.items():
+            array, block = self.arrays[name], values[:slots]
+            if block.shape[1:-1] != array.shape[1:-1]:
+                array[:slots, ..., at] = np.nan
+            array[(*map(slice, block.shape[:-1]), at)] = block
 
-    def _fit(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        old = self.fields.get(name)
-        if old is None or any(n > m for n, m in zip(shape, old.shape, strict=False)):
-            grown = np.full((*(shape if old is None else np.maximum(shape, old.shape[:-1])), self.size), np.nan)
-            if old is not None:
-                grown[tuple(map(slice, old.shape))] = old
-            self.fields[name] = grown
-        return self.fields[name]
+    def finish(self) -> dict[str, np.ndarray]:
+        """The arrays, cut to the most equilibria at any point and padded with NaN."""
+        width = max(1, self.written.max())
+        for slot in range(self.written.min(), width):
+            empty = np.flatnonzero(self.written <= slot)
+            for array in self.arrays.values():
+                array[slot, ..., empty] = np.nan
+        return {name: array[:width] for name, array in self.arrays.items()}
 
 
 def _codes(kind: type[IntEnum]) -> dict[str, Any]:
@@ -53,8 +65,6 @@ def _codes(kind: type[IntEnum]) -> dict[str, Any]:
 
 def _dimensions(problem: Problem, p: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     """The axes of each variable that has any beyond the points and `equilibrium`."""
-    import jax
-
     dims = {"weights": ("atom",), "belief_weights": ("belief_atom",)}
     for i, mean, atom in ((ACTION, "action", "atom"), (BELIEF, "belief", "belief_atom")):
         chooser = problem.choosers[i]
@@ -80,7 +90,7 @@ def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...
 def to_dataset(problem: Problem, points: Points, p: Mapping[str, Any], wrt: tuple[str, ...], collected: Collector) -> "xr.Dataset":
     import xarray as xr
 
-    dims, fields = _dimensions(problem, p), dict(collected.fields)
+    dims, fields = _dimensions(problem, p), collected.finish()
     for domain, weights in zip(problem.domains, ("weights", "belief_weights"), strict=True):
         if not domain.is_finite:
             _trim_atoms(fields, dims, weights)

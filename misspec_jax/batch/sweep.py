@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..problem.model import Model
 from ..problem.parameters import unknown
 from .dataset import Collector, to_dataset
 from .points import read_points
-from .tiles import Index, Runner, Tile, tile_size
+from .tiles import Index, Runner, Tile
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -61,21 +62,31 @@ def sweep(
         raise ModelError(f"The sweep has {where.size:,} points, and the limit is {MOST_POINTS:,}. Split it, or use fewer.")
 
     runner = Runner(model.problem, where, {name: x for name, x in p.items() if name not in where.values}, wrt)
-    collected = Collector(where.size)
-    with _bar(where.size, progress) as advance:
-        waiting = {_first_search(runner): [np.arange(where.size)]}
+    plan = _first_plan(runner)
+    effort = FINE if where.size <= 8 * max(_PILOT, runner.size(plan)) else BRISK
+    collected = _search_all(runner, (plan, effort), progress)
+    if effort == BRISK and not _agrees_with_fine_search(runner, plan, collected):
+        del collected
+        collected = _search_all(runner, (plan, FINE), progress)
+    return to_dataset(model.problem, where, p, wrt, collected)
+
+
+def _search_all(runner: Runner, first: Search, progress: bool) -> Collector:
+    collected, waiting = Collector(runner.points.size), {first: [np.arange(runner.points.size)]}
+    with _bar(runner.points.size, progress) as advance:
         while waiting:
             search = next(iter(waiting))
             for settled, deferred in _settle(runner, search, np.sort(np.concatenate(waiting.pop(search))), collected):
                 advance(settled)
                 for deeper, index in deferred.items():
                     waiting.setdefault(deeper, []).append(index)
-    return to_dataset(model.problem, where, p, wrt, collected)
+    return collected
 
 
 def _settle(runner: Runner, search: Search, index: Index, collected: Collector) -> Iterator[tuple[int, dict[Search, Index]]]:
     """Store each tile's final results, and yield their number with the points that go on to deeper searches."""
     coverage = method(runner.problem, search[0]).coverage
+    collected.reserve(runner.program(search[0]).out_info)
 
     def deliver(part: Index, tile: Tile) -> tuple[int, dict[Search, Index]]:
         flags, deferred = tile.summary["flags"], defaultdict(lambda: np.zeros(len(part), bool))
@@ -91,25 +102,28 @@ def _settle(runner: Runner, search: Search, index: Index, collected: Collector) 
     return runner.run(*search, index, deliver)
 
 
-def _first_search(runner: Runner) -> Search:
-    """Survey a few points for the plan. Search briskly only if that finds as much as a fine search on a sample."""
-    problem, size = runner.problem, runner.points.size
-    sample = np.unique(np.random.default_rng(0).integers(size, size=_PILOT))
+def _sample(size: int, count: int) -> Index:
+    return np.unique([0, size - 1, *np.random.default_rng(0).integers(size, size=count - 2)])
+
+
+def _first_plan(runner: Runner) -> Plan:
+    """From fine surveys of a few points, unless the user's promise makes them needless."""
+    problem = runner.problem
     plan = first_plan(problem, promised(problem), _CAPACITY)
     if not problem.single_peaked:
-        chosen = np.unique([0, size - 1, *sample[:: max(1, len(sample) // _SURVEYED)]])
+        chosen = _sample(runner.points.size, _SURVEYED)
         values = runner.points.at(chosen)
         each = [{**runner.fixed, **{name: x[i] for name, x in values.items()}} for i in range(len(chosen))]
         plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
-    if size <= 8 * max(_PILOT, tile_size(problem, plan, size)):
-        return plan, FINE
+    return replace(plan, hasty=not plan.careful)
 
-    def summaries(effort: int) -> tuple[np.ndarray, np.ndarray]:
-        parts = list(runner.run(plan, effort, sample, lambda _, tile: tile.summary))
-        return np.concatenate([x["count"] for x in parts]), np.concatenate([x["flags"] for x in parts])
 
-    (brisk, flags), (fine, _) = summaries(BRISK), summaries(FINE)
-    return plan, FINE if ((brisk != fine) & (flags == 0)).any() else BRISK
+def _agrees_with_fine_search(runner: Runner, plan: Plan, collected: Collector) -> bool:
+    """Whether a fine search of a sample finds no equilibrium that the brisk one missed without saying so."""
+    size = runner.points.size
+    sample = _sample(size, max(_PILOT, runner.size(plan)))
+    counts = np.concatenate(list(runner.run(plan, FINE, sample, lambda _, tile: tile.summary["count"])))
+    return not ((counts > collected.summary["count"][sample]) & (collected.summary["status"][sample] == 0)).any()
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +15,16 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ..equilibrium.derivative import attach
-from ..equilibrium.pipeline import each_slot, search
+from ..equilibrium.pipeline import search
+from ..equilibrium.slots import each_slot
 from ..equilibrium.plan import Plan, method
 from ..equilibrium.tables import named_leaves
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from .points import Points
+
+# Full-width vectors, and small reductions as plain fused loops.
+_CPU = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 Index = Int[np.ndarray, " point"]
 
@@ -42,8 +48,8 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
     edges = max([1, *(math.comb(problem.domains[i].levels[0], 2) for i in how.scans)])
     supports = math.comb(sum(d.levels[0] for d in problem.domains), how.support) if how.support else 1
     load = max(problem.footprint, plan.capacity // 4, edges, supports // 8, 16 * how.starts) * (plan.resolution // 32)
-    load *= 4 if plan.careful else 1
-    size = 2 ** max(0, 10 - (load - 1).bit_length())
+    load *= 8 if plan.careful else 1
+    size = 2 ** max(0, 11 - (load - 1).bit_length())
     if jax.default_backend() == "cpu":
         return max(size, 8 if load < 4096 else 1)
     return size * (128 if points > 8 * size else 1)
@@ -54,9 +60,9 @@ def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort
     equilibrium, listed = found.judged.equilibrium, np.arange(plan.capacity) < found.count
     values = {field.name: getattr(equilibrium, field.name) for field in fields(equilibrium)}
 
-    def slopes(slot: Any) -> dict[str, Any]:
+    def slopes(slot: Any, p: Params) -> dict[str, Any]:
         def means(moving: Params) -> dict[str, Any]:
-            attached = attach(problem, plan.level, *slot, {**p, **moving})
+            attached = attach(problem, plan.care, *slot, {**p, **moving})
             return {"d_action": attached.action, "d_belief": attached.belief}
 
         columns = jax.jacfwd(lambda *x: means(dict(zip(wrt, x, strict=True))), range(len(wrt)))(*(p[n] for n in wrt))
@@ -68,11 +74,11 @@ def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort
         return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
 
     if wrt:
-        rows, unpack = each_slot(slopes, (equilibrium, found.judged.anchor), listed)
+        rows, unpack = each_slot(slopes, (equilibrium, found.judged.anchor), dict(p), listed)
         values |= unpack(rows)
 
     def blanked(x: Array) -> Array:
-        return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), x.astype(float), jnp.nan)
+        return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), x if x.dtype == float else x.astype(jnp.float32), jnp.nan)
 
     leaves = {name: blanked(leaf) for field, value in values.items() for name, leaf in named_leaves(field, value)}
     return Tile({"count": found.count, "status": found.status, "flags": found.flags}, leaves)
@@ -88,20 +94,33 @@ class Runner(NamedTuple):
     fixed: Params
     wrt: tuple[str, ...]
 
+    def size(self, plan: Plan) -> int:
+        return tile_size(self.problem, plan, self.points.size)
+
+    def program(self, plan: Plan) -> Any:
+        """The compiled search of one tile, from fixed parameters, swept ones and an effort."""
+        swept = self.points.at(np.zeros(self.size(plan), int))
+        key = (_tile, plan, self.wrt, *((name, values.shape) for name, values in sorted(swept.items())))
+        if key not in self.problem.compiled:
+            lowered = jax.jit(partial(_tile, self.problem, plan, self.wrt)).lower(self.fixed, swept, np.asarray(0))
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(import_module, "xarray")  # A second's work that the compiler leaves Python free for.
+                self.problem.compiled[key] = lowered.compile(_CPU if jax.default_backend() == "cpu" else None)
+        return self.problem.compiled[key]
+
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:
         """Search at the given points. `deliver` receives each tile on a worker thread, and its results are yielded."""
-        size = tile_size(self.problem, plan, self.points.size)
-        program = self.problem.program(_tile, plan, self.wrt)
+        size = self.size(plan)
         fixed, steps = jax.device_put((self.fixed, np.asarray(effort)))
+        program = self.program(plan)
 
         def work(start: int) -> Any:
             part = index[start : start + size]
             tile = program(fixed, self.points.at(np.resize(part, size)), steps)
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
-        yield work(0)  # Alone, so that the program is compiled once.
         pool = ThreadPoolExecutor(workers())
         try:
-            yield from pool.map(work, range(size, len(index), size))
+            yield from pool.map(work, range(0, len(index), size))
         finally:
             pool.shutdown(cancel_futures=True)

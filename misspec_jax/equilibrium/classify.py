@@ -11,6 +11,7 @@ from ..numerics.linear import Matrix, invert, is_curved, restrict
 from ..numerics.spaces import Params
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
 from .conditions import Kinks, Local, conditions, may_nudge
+from .plan import Plan
 from .status import Stability
 
 Mask = Bool[Array, " n"]
@@ -85,7 +86,7 @@ def _stays_put(problem: Problem, profile: Profile, kinks: Kinks, local: Local, i
     return (jnp.abs(inverse @ jnp.where(loose, push, 0)) < 1e-9).all(where=weak)
 
 
-def classify(problem: Problem, careful: bool, profile: Profile, kinks: Kinks, local: Local, p: Params) -> Character:
+def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local: Local, p: Params) -> Character:
     yes, free = jnp.array(True), local.movable & ~local.on_bound
     if local.layout.size == 0:
         return Character(yes, yes, yes, jnp.ones((), int), jnp.array(int(Stability.STABLE)), free)
@@ -96,11 +97,11 @@ def classify(problem: Problem, careful: bool, profile: Profile, kinks: Kinks, lo
     inward = jnp.where(local.position < 0.5, local.residual, -local.residual)
     # On a bound the value may jump, and then only the values can judge.
     pressing = ~local.on_bound | ~(inward > local.bound_slack()[1]) | (not may_nudge(problem))
-    moving = free & (jnp.abs(local.residual) > 1e-7 * reach + 1e-13 * sum(jnp.abs(v).max() for v in local.values))
+    moving = free & (jnp.abs(local.residual) > (1e-11 if plan.hasty else 1e-7) * reach + 1e-13 * sum(jnp.abs(v).max() for v in local.values))
     stationary = cliff | (pressing & ~moving).all()
     held = _read(problem, profile, local, free & ~weak)
     isolated, regular, stability = held.sound & ~weak.any(), held.sound & ~weak.any(), held.stability
-    if careful:
+    if plan.careful:
         loose = _read(problem, profile, local, free | weak)
         isolated = held.sound & loose.sound & (held.index == loose.index)
         regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)

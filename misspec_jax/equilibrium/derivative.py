@@ -19,22 +19,22 @@ from .results import Equilibrium
 from .verify import totals
 
 
-def _moving_fields(problem: Problem, level: int, anchor: Anchor, p: Params) -> dict[str, Any]:
+def _moving_fields(problem: Problem, setting: Care, anchor: Anchor, p: Params) -> dict[str, Any]:
     layout, inside = Layout(problem, anchor.profile), may_nudge(problem)
 
     def residual(v: Vector, inputs: tuple[Anchor, Params]) -> Vector:
         (profile, kinks, _), p = inputs
-        with care(Care(level, audit=False)):
+        with care(setting):
             return conditions(problem, profile, kinks, layout.split(v), p, inside)[0]
 
     steps = layout.split(displacement(residual, anchor.free, (anchor, p)) if layout.size else jnp.zeros(0))
-    with care(Care(level, audit=False)):
+    with care(setting):
         earned = totals(problem, layout.move(anchor.profile, steps, inside), p)
     fields = mixtures(problem, layout.move(anchor.profile, steps), p)
     return fields | dict(perceived_welfare=earned[ACTION], divergence=-earned[BELIEF], welfare=earned[-1])
 
 
-def attach(problem: Problem, level: int, equilibrium: Equilibrium, anchor: Anchor, p: Params) -> Equilibrium:
+def attach(problem: Problem, setting: Care, equilibrium: Equilibrium, anchor: Anchor, p: Params) -> Equilibrium:
     """The same values, with exact derivatives if the equilibrium is regular and NaN ones if not."""
     regular = equilibrium.regular
     # Whatever an irregular slot computes, none of it may flow back into the derivatives of its siblings.
@@ -43,5 +43,5 @@ def attach(problem: Problem, level: int, equilibrium: Equilibrium, anchor: Ancho
     def combine(value: Array, source: Array) -> Array:
         return without_derivative(graft(value, source), ~regular | jnp.isnan(value), dict(p))
 
-    moving = _moving_fields(problem, level, anchor, gated)
+    moving = _moving_fields(problem, setting, anchor, gated)
     return replace(equilibrium, **{k: jax.tree.map(combine, getattr(equilibrium, k), v) for k, v in moving.items()})

@@ -55,10 +55,10 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
     profile = tuple(map(canonical, candidate))
     kinks = find_kinks(problem, profile, p, plan.careful)
     local = linearise(problem, profile, kinks, p)
-    errors, flags = audit(problem, plan.level, profile, p)
+    errors, flags = audit(problem, profile, p)
     standings = [stand(problem, plan, i, profile, local, p, errors[i]) for i in range(len(profile))]
     acting, fitting = standings[ACTION], standings[BELIEF]
-    character = classify(problem, plan.careful, profile, kinks, local, p)
+    character = classify(problem, plan, profile, kinks, local, p)
 
     welfare = problem.welfare(profile, p)
     # A divergence is a pure number, and its rounding error does not shrink with it.
@@ -72,6 +72,7 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
     untied = ~acting.tied & ~fitting.tied
     flags |= flag(Flag.DEGENERATE, passed & ~(character.isolated & untied)) | flag(Flag.UNRESOLVED, astray & optimal)
     flags &= ~flag(Flag.UNRESOLVED, ~optimal)
+    flags |= flag(Flag.UNRESOLVED, plan.hasty and ~passed)
 
     equilibrium = Equilibrium(
         **mixtures(problem, profile, p),

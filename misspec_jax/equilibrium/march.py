@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.ascent import ROUNDING, Scalar, room
-from ..numerics.control import repeat, select
+from ..numerics.control import once, repeat, select
 from ..numerics.domain import EDGE, Point
 from .status import Flag, Flags, flag
 
@@ -36,6 +36,8 @@ class Node(NamedTuple):
     flat: Truth  # Whether the reply is one of several.
     firmness: Scalar  # The log curvature of the reply's objective.
     flags: Flags
+    usable: Truth | bool  # Whether the reply is close enough to judge the drift by.
+    exact: Truth | bool
 
 
 class Roots(NamedTuple):
@@ -58,7 +60,7 @@ class _State(NamedTuple):
     left: Node  # Everything below this node is settled.
     right: Node  # A node of the other sign, or one with t > 1.
     sign: Scalar  # Of the drift just above `left`; 0 if it vanishes there.
-    trial: Scalar  # NaN once finished.
+    trial: Scalar  # Negative once finished.
     guess: Point
     tries: Int[Array, ""]  # Rounds since the last root while bracketed; otherwise 1 after a rejected step.
     result: Marched
@@ -90,8 +92,8 @@ def _next_in_bracket(left: Node, right: Node, node: Node, tries: Array) -> Scala
     newton, middle = node.t - node.drift / node.slope, (left.t + right.t) / 2
     secant = left.t + (right.t - left.t) * left.drift / (left.drift - right.drift)
     # Newton's step overshoots for ever if the root is at the very end of the bracket.
-    fallback = jnp.where((jnp.abs(right.drift) < 1e-3 * jnp.abs(left.drift)) & (tries % 2 == 0), secant, middle)
-    usable = (newton > left.t) & (newton <= right.t) & (newton != node.t) & ((tries < 8) | (tries % 2 == 0))
+    fallback = jnp.where((jnp.abs(right.drift) < 1e-3 * jnp.abs(left.drift)) & ((tries & 1) == 0), secant, middle)
+    usable = (newton > left.t) & (newton <= right.t) & (newton != node.t) & ((tries < 8) | ((tries & 1) == 0))
     return jnp.where(usable, newton, fallback)
 
 
@@ -108,70 +110,102 @@ def _record(result: Marched, emit: Truth, root: Roots) -> Marched:
     return result._replace(roots=Roots(*roots), count=result.count + emit)
 
 
-def march(evaluate: Callable[[Scalar, Point], Node], guess: Point, effort: Array, budget: Array, capacity: int) -> Marched:
-    """All roots, and each end at which the drift points outward. `evaluate(t, guess)` finds the reply near `guess`."""
-    longest = 1 / effort
+class _Verdict(NamedTuple):
+    """What a new node means."""
 
-    def step(count: Array, state: _State) -> _State:
-        left, right, sign, result = state.left, state.right, state.sign, state.result
-        active, first = ~jnp.isnan(state.trial), count == 0
-        node = evaluate(jnp.where(active, state.trial, 1), state.guess)
-        h, dead = node.t - left.t, node.value == -jnp.inf
+    waiting: Truth  # Nothing yet: its reply needs another Newton step, or the march is over.
+    level: Truth  # The drift and its slope both vanish.
+    accepted: Truth  # It is the new left node.
+    crossed: Truth  # It is the new right node.
+    converged: Truth  # It is a root.
+    at_end: Truth  # It is an end that holds.
+    rejected: Truth  # The step to it was too long.
+    jumped: Truth
+    untested: Truth  # It starts afresh, as the first node or beside a level stretch.
+    rising: Truth
 
-        level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
-        idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
-        # Where the objective is -inf, the drift is toward where it is not.
-        heading = jnp.where(dead, jnp.where(first, 1, jnp.where(left.value == -jnp.inf, sign, -1)), jnp.sign(node.drift))
-        heading = jnp.where(level, 0, jnp.where(idle & first, jnp.where(node.slope > 0, 1, -1), heading))
-        untested = first | level | (sign == 0)
-        crossed = ~untested & (heading != sign)
-        correction = -node.drift / node.slope
-        tiny = (jnp.abs(correction) <= 1e-10 * room(node.t)) | (jnp.abs(node.drift) <= ROUNDING * node.size * room(node.t))
-        at_root = ~untested & (tiny | idle) & (sign * node.slope < 0) & (crossed | idle | (right.t <= 1))
-        safe, jumped = _judge_step(left, node, sign, at_root, longest)
-        converged = at_root & safe
-        accepted = untested | (safe & ~crossed) | converged
 
-        result = result._replace(flags=result.flags | jnp.where(active, node.flags | _degeneracy(left, node, level, accepted & ~first, longest), 0))
-        result = result._replace(flat_ends=result.flat_ends | (active & node.flat & (node.t == np.array([0, 1]))))
-        right = select(crossed, node, right)
-        left = select(accepted, node._replace(drift=jnp.where(converged | idle, 0, node.drift)), left)
-        pinched = ~converged & ~untested & (right.t <= 1) & ((right.t - left.t <= ROUNDING * right.t) | (right.t <= 4 * EDGE))
+def _verdict(state: _State, node: Node, longest: Scalar) -> _Verdict:
+    left, sign, first, dead = state.left, state.sign, state.left.t < 0, node.value == -jnp.inf
+    level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
+    idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
+    # Where the objective is -inf, the drift is toward where it is not.
+    rising = jnp.where(dead, first | ((left.value == -jnp.inf) & (sign > 0)), node.drift > 0)
+    rising = jnp.where(idle & first, node.slope > 0, rising)
+    untested = first | level | (sign == 0)
+    crossed = ~untested & ((rising != (sign > 0)) | (~dead & (node.drift == 0)))
+    tiny = jnp.abs(node.drift) <= (1e-10 * jnp.abs(node.slope) + ROUNDING * node.size) * room(node.t)
+    at_root = ~untested & ~dead & (tiny | idle) & (sign * node.slope < 0) & (crossed | idle | (state.right.t <= 1))
+    safe, jumped = _judge_step(left, node, sign, at_root, longest)
+    converged = at_root & safe
+    accepted = untested | (safe & ~crossed) | converged
+    at_end = accepted & ~dead & (((node.t == 0) & ~rising) | ((node.t == 1) & rising) | idle)
+    ready = (state.trial >= 0) & node.usable & (node.exact | ~(at_root | at_end))
+    rejected = ~accepted & (~crossed | at_root)
+    findings = [ready & x for x in (level, accepted, crossed, converged, at_end, rejected, jumped, untested, rising)]
+    # Packed into one number, which is computed once.
+    code = once(sum(x * 2.0**bit for bit, x in enumerate([~ready, *findings]))).astype(int)
+    return _Verdict(*((code & 2**bit) != 0 for bit in range(len(_Verdict._fields))))
 
-        shift = jnp.where(converged & ~idle, correction, 0)
+
+def march(
+    evaluate: Callable[[Scalar, Point], Node], guess: Point, effort: Array, budget: Array, capacity: int, hasty: bool
+) -> Marched:
+    """All roots, and each end at which the drift points outward.
+
+    `evaluate(t, guess)` finds the reply near `guess`. A hasty march expects no jumps, and stops at the first trouble.
+    """
+    longest, fatal = 1 / effort, -1 if hasty else int(Flag.INVALID)
+
+    def step(_: Array, state: _State) -> _State:
+        result, active = state.result, state.trial >= 0
+        node = evaluate(jnp.abs(state.trial), state.guess)
+        seen, h = _verdict(state, node, longest), node.t - state.left.t
+        flags = result.flags | jnp.where(active, node.flags | _degeneracy(state.left, node, seen, longest), 0)
+        flat_ends = result.flat_ends | (active & node.flat & (node.t == np.array([0, 1])))
+
+        on_root = seen.converged | (seen.at_end & (jnp.abs(node.drift) <= node.slack))
+        left = select(seen.accepted, node._replace(drift=jnp.where(on_root, 0, node.drift)), state.left)
+        right = select(seen.crossed, node, state.right)
+        shift = jnp.where(seen.converged & ~seen.at_end, -node.drift / node.slope, 0)
         reply = node.reply + shift * node.velocity
-        root = select(pinched, _between(left, right), Roots(node.t + shift, reply, reply, jnp.zeros(())))
-        at_end = accepted & ~dead & (((node.t == 0) & (heading < 0)) | ((node.t == 1) & (heading > 0)) | idle)
-        result = _record(result, active & (converged | pinched | at_end | (level & (first | (sign != 0)))), root)
+        root, passed = Roots(node.t + shift, reply, reply, jnp.zeros(())), seen.converged
+        if not hasty:
+            narrow = (right.t - left.t <= ROUNDING * right.t) | (right.t <= 4 * EDGE)
+            pinched = active & ~passed & ~seen.untested & (right.t <= 1) & narrow
+            root, left, passed = select(pinched, _between(left, right), root), select(pinched, right, left), passed | pinched
+        begins_level = seen.level & ((state.left.t < 0) | (state.sign != 0))
+        result = _record(result._replace(flags=flags, flat_ends=flat_ends), passed | seen.at_end | begins_level, root)
 
-        left = select(pinched, right, left)
-        passed = converged | pinched
-        sign = jnp.where(untested, heading, jnp.where(passed, -sign, sign))
-        right = right._replace(t=jnp.where(passed | untested, 2, right.t))
-        bracketed, rejected = right.t <= 1, ~accepted & ~pinched & (~crossed | at_root)
-        grown = jnp.where(first | passed | jumped, longest, jnp.where(state.tries > 0, h, 2 * h))
+        sign = jnp.where(seen.level, 0, jnp.where(seen.rising, 1, -1))
+        sign = jnp.where(seen.untested, sign, jnp.where(passed, -state.sign, state.sign))
+        right = right._replace(t=jnp.where(passed | seen.untested, 2, right.t))
+        bracketed, rejected = right.t <= 1, seen.rejected & ~passed
+        grown = jnp.where(seen.untested | passed | seen.jumped, longest, jnp.where(state.tries > 0, h, 2 * h))
         onward = jnp.minimum(left.t + _next_step(left, sign, grown, longest), 1)
         trial = jnp.where(bracketed, _next_in_bracket(left, right, node, state.tries), onward)
-        trial = jnp.where(rejected, (left.t + node.t) / 2, trial)
-        trial = jnp.where(active & (left.t < 1) & (result.flags & int(Flag.INVALID) == 0), trial, jnp.nan)
-        tries = jnp.where(bracketed, state.tries + 1, rejected)
-        return _State(left, right, sign, trial, node.reply + (trial - node.t) * node.velocity, tries, result)
+        trial = jnp.where(seen.waiting, state.trial, jnp.where(rejected, (left.t + node.t) / 2, trial))
+        trial = once(jnp.where((left.t < 1) & (flags & fatal == 0), trial, -1))
+        tries = jnp.where(seen.waiting, state.tries, jnp.where(bracketed, state.tries + 1, rejected))
+        guess = node.reply + jnp.where(trial >= 0, (trial - node.t) * node.velocity, 0)
+        return _State(left, right, sign, trial, guess, tries, result)
 
-    zero, none, points = jnp.zeros(()), jnp.zeros((), int), jnp.tile(guess, (capacity, 1))
-    blank = Node(zero, zero, zero, guess, 0 * guess, zero, zero, zero, jnp.array(False), zero, none)
+    zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.array(False)
+    blank = Node(zero - 1, zero, zero, guess, 0 * guess, zero, zero, zero, no, zero, none, no, no)
+    points = jnp.tile(guess, (capacity, 1))
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
     start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, result)
-    end = repeat(step, start, lambda count, state: ~jnp.isnan(state.trial) & (count < budget))
-    trouble = flag(Flag.BUDGET, ~jnp.isnan(end.trial)) | flag(Flag.OVERFLOW, end.result.count > capacity)
+    end = repeat(step, start, lambda count, state: (state.trial >= 0) & (count < budget))
+    trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(Flag.OVERFLOW, end.result.count > capacity)
     return end.result._replace(flags=end.result.flags | trouble)
 
 
-def _degeneracy(left: Node, node: Node, level: Truth, accepted: Truth, longest: Scalar) -> Flags:
+def _degeneracy(left: Node, node: Node, seen: _Verdict, longest: Scalar) -> Flags:
     h = node.t - left.t
     flat_stretch = left.flat & node.flat & (h > 1e-6)
     # A curvature that only jumps, at a kink, is finite on both sides. One that vanishes makes the reply race.
     flat_point = _softens(left, node, longest) & (h < 1e-7) & (node.firmness < -20)
-    return flag(Flag.DEGENERATE, level | (accepted & (flat_stretch | flat_point)))
+    return flag(Flag.DEGENERATE, seen.level | (seen.accepted & (left.t >= 0) & (flat_stretch | flat_point)))
 
 
 def _between(left: Node, right: Node) -> Roots:

@@ -9,13 +9,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from ..numerics.control import Care, care, repeat, take
+from ..numerics.control import care, repeat, take
 from ..numerics.spaces import Params
-from ..problem.choosers import ACTION, BELIEF, Problem
+from ..problem.choosers import ACTION, BELIEF, Problem, Profile
 from .candidates import Candidates, concatenate, distinct, is_repeat
 from .judge import Judged, examine
 from .plan import Plan, method
 from .scan import scan
+from .slots import each_slot
 from .starts import from_starts
 from .status import Coverage, Flag, Flags, Status, flag, status_of
 from .supports import enumerate_supports
@@ -27,23 +28,6 @@ class Found(NamedTuple):
     count: Int[Array, ""]
     flags: Flags
     status: Int[Array, ""]
-
-
-def each_slot(
-    f: Callable[[Any], Any], batch: Any, wanted: Bool[Array, " slot"]
-) -> tuple[Float[Array, "slot entry"], Callable[[Array], Any]]:
-    """Apply `f` up to the last wanted slot only. Returns the results as rows, and the function that unpacks rows."""
-    unpack = []
-
-    @jax.jit
-    def row(item: Any) -> Array:
-        flat, unravel = ravel_pytree(f(item))
-        unpack.append(unravel)
-        return flat
-
-    rows = jnp.zeros((len(wanted), row.eval_shape(take(batch, 0)).size))
-    last = jnp.where(wanted, np.arange(len(wanted)), -1).max()
-    return repeat(lambda k, rows: rows.at[k].set(row(take(batch, k))), rows, lambda k, _: k <= last), jax.vmap(unpack[0])
 
 
 def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidates:
@@ -71,12 +55,15 @@ def _order(problem: Problem, judged: Judged, listed: Bool[Array, " slot"]) -> In
 
 
 def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
-    with care(Care(plan.level, audit=False)):
+    def judge(candidate: Profile, p: Params) -> Judged:
+        with care(plan.care):
+            return examine(problem, plan, candidate, p)[0]
+
+    with care(plan.care):
         candidates = _propose(problem, plan, p, effort)
         flags = candidates.flags | flag(Flag.INVALID, ~problem.is_valid(p))
-        if not problem.single_peaked and not method(problem, plan).support:
-            flags |= check_plan(problem, plan, p)
-        rows, unpack = each_slot(lambda x: examine(problem, plan, x, p)[0], candidates.profiles, candidates.found)
+        flags |= check_plan(problem, plan, p)
+    rows, unpack = each_slot(judge, candidates.profiles, dict(p), candidates.found)
     judged = unpack(rows)
     flags |= jnp.bitwise_or.reduce(jnp.where(candidates.found, judged.flags, 0))
     listed = candidates.found & judged.passed

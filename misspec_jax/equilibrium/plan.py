@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
+from ..numerics.control import Care
 from ..numerics.errors import ModelError
 from ..numerics.quadrature import FINEST
 from ..numerics.structure import SMOOTH
@@ -12,7 +13,7 @@ from ..problem.choosers import ACTION, BELIEF, Problem
 from .status import Coverage, Flag
 
 # The effort of a search is a number of scan steps, or of Newton starts. Changing it needs no compile.
-BRISK, FINE, EXHAUSTIVE = 32, 128, 1024
+BRISK, FINE, EXHAUSTIVE = 24, 128, 1024
 COARSE_GRID = 33
 MOST_EQUILIBRIA = 1024
 MOST_SUPPORTS = 200_000
@@ -31,6 +32,11 @@ class Plan:
     resolution: int = COARSE_GRID
     level: int = 0  # Of quadrature, and of the grids of nested `argmax` calls.
     atoms: int = 3  # The largest mixture that Newton starts try.
+    hasty: bool = False  # Whether Newton steps go unguarded, so that any trouble at all needs a second search.
+
+    @property
+    def care(self) -> Care:
+        return Care(self.level, audit=False, hasty=self.hasty)
 
 
 class Method(NamedTuple):
@@ -88,6 +94,10 @@ def _enumerable_support(n: int, m: int) -> int:
 def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan, int] | None:
     """The search to try next, or None if a deeper one would not help."""
     multiple = [bool(flags & (Flag.SECOND_PEAK << i)) for i in range(len(plan.single))]
+    if flags and plan.hasty:
+        more_steps = flags == Flag.BUDGET and effort < FINE
+        if flags != Flag.OVERFLOW:
+            return (plan, FINE) if more_steps else (replace(plan, hasty=False), effort)
     if not flags or flags & (Flag.INVALID | Flag.NESTED_PEAK) or (any(multiple) and problem.single_peaked):
         return None
     if flags & Flag.INTEGRATION:

@@ -14,8 +14,9 @@ from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, room, value_and_slope
-from ..numerics.domain import Domain, Point
+from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, is_held, room, value_and_slope
+from ..numerics.control import once
+from ..numerics.domain import EDGE, Domain, Point
 from ..numerics.linear import FLAT, is_curved, restrict, uphill
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
@@ -64,8 +65,8 @@ class _Scan(NamedTuple):
     def reply(self, f: Objective, guess: Point) -> tuple[Point, Array, Array]:
         """The best reply, whether another ties with it, and what went wrong."""
         no, domain = jnp.array(False), self.domain
-        if not self.plan.careful:  # The last Newton step comes free with the slope.
-            return climb_smooth(f, guess[0], tolerance=1e-4)[None], no, flag(0, no)
+        if not self.plan.careful:
+            return climb_smooth(f, jnp.nan_to_num(guess[0], nan=0.5))[None], no, flag(0, no)
         if self.plan.single[self.other] and not domain.is_interval:
             point, converged = climb_many(f, domain, domain.clip(jnp.nan_to_num(guess, nan=0.5)))
             return point, no, flag(Flag.UNRESOLVED, ~converged)
@@ -76,6 +77,8 @@ class _Scan(NamedTuple):
         return peaks.best, tied | (top == -jnp.inf), failed | flag(Flag.INVALID, jnp.isnan(peaks.grid_values))
 
     def node(self, edge: Edge, t: Scalar, guess: Point) -> Node:
+        if self.plan.hasty:
+            return self.hasty_node(t, guess)
         reply, tied, flags = self.reply(self.reply_objective(edge, t), guess)
         profile = self.profile(edge, t, pure(reply))
         kinks = find_kinks(self.problem, profile, self.p, self.plan.careful)
@@ -98,11 +101,7 @@ class _Scan(NamedTuple):
             step, pivots = _solve(curvature, jnp.where(free, -project(local.matrix[theirs, mine]), 0))
             velocity, indirect = self.domain.move(reply, step) - reply, (coupling * step).sum()
             tied |= ~is_curved(local.matrix[theirs, theirs], free | local.is_weak()[theirs])
-            if not self.plan.careful:
-                last = _solve(curvature, jnp.where(free, local.residual[theirs], 0))[0]
-                flags |= flag(Flag.UNRESOLVED, ~(jnp.abs(last) <= 1e-6 * room(reply)))
-                reply, drift = reply + last, drift + (coupling * last).sum()
-            elif edge is None:
+            if self.plan.careful and edge is None:
                 firmness = jnp.where(free.any() & ~tied, _firmness(pivots, free, local.values[self.other][0]), jnp.nan)
         value = values[0] if edge is None else jnp.zeros(())
         own, indirect, velocity = (jnp.nan_to_num(x, posinf=0, neginf=0) for x in (own, indirect, velocity))
@@ -114,7 +113,47 @@ class _Scan(NamedTuple):
             flags |= flag(Flag.UNRESOLVED, tied | jnp.isinf(value) | jnp.isinf(local.values[self.other]))
         slack = jnp.abs(project(local.bound_slack()[0][mine])) + 1e-13 * rounding
         size = jnp.abs(own) + jnp.abs(indirect) + rounding
-        return Node(t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags)
+        return Node(t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags, True, True)
+
+    def hasty_node(self, t: Scalar, guess: Point) -> Node:
+        """For two smooth choosers on intervals: one Newton step on the reply comes free with the slope."""
+        y = jnp.clip(guess[0], 0, 1)
+
+        def gradients(t: Scalar, y: Scalar) -> list[Scalar]:
+            profile = self.profile(None, t, pure(y[None]))
+            return [value_and_slope(self.problem.objective(i, profile, self.p), x)[1] for i, x in ((self.side, t), (self.other, y))]
+
+        # Both objectives are read at one point, so that XLA can share what they have in common.
+        at, one = jnp.clip(t, EDGE, 1 - EDGE), jnp.ones(())
+        near = jnp.clip(y, EDGE, 1 - EDGE)
+        (drift, pull), (own, push) = jax.jvp(lambda t: gradients(t, near), (at,), (one,))
+        coupling, curve = jax.jvp(lambda y: gradients(at, y), (near,), (one,))[1]
+        held = is_held(y, pull)
+        step = once(jnp.where(held, 0, pull / jnp.maximum(-curve, 0)))
+        velocity = once(jnp.where(held, 0, -push / curve))
+        coupling, own = once(jnp.where(held, 0, coupling)), once(own)
+        # The step's error is of second order: its length, against the room it has, times what it changes.
+        error = once(jnp.abs(step) / room(near))
+        drift = once(drift + coupling * step)
+        usable = (error <= 1e-7) | ((error <= 0.2) & (error * jnp.abs(coupling * step) <= 0.05 * jnp.abs(drift)))
+        # A long step stops short of a bound, which may be a barrier.
+        reply = jnp.clip(y + step, jnp.where(y < 1e-3, 0, y / 16), jnp.where(y > 1 - 1e-3, 1, 1 - (1 - y) / 16))
+        indirect, zero = coupling * velocity, jnp.zeros(())
+        return Node(
+            t=t,
+            drift=drift,
+            slope=own + indirect,
+            reply=reply[None],
+            velocity=velocity[None],
+            value=zero,
+            size=jnp.abs(own) + jnp.abs(indirect),
+            slack=jnp.maximum(-own, 0) * EDGE / 2 + 1e-11 * jnp.abs(coupling),
+            flat=jnp.array(False),
+            firmness=zero,
+            flags=flag(Flag.UNRESOLVED, jnp.isnan(drift + step + own + indirect)),
+            usable=usable,
+            exact=error <= 1e-7,
+        )
 
     def is_refuted(self, edge: Edge, end: Scalar) -> Bool[Array, ""]:
         """Whether the drift points away from an end of the scan for every one of several best replies.
@@ -134,6 +173,8 @@ class _Scan(NamedTuple):
         return peaks.converged & (hold(peaks.best) < -1e-9 * holds)
 
     def mixture(self, root: Roots) -> Mixture:
+        if self.plan.hasty:
+            return pure(jnp.clip(root.before, 0, 1))
         if self.plan.single[self.other]:
             # With one peak the reply can only jump across a flat top, and then the point between is a reply too.
             return pure(self.domain.clip(root.before + root.share * (root.after - root.before)))
@@ -163,15 +204,15 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     this, own = _Scan(problem, plan, side, p), problem.domains[side]
     size = own.levels[0]
     if size > 2:  # There are many edges, and a drift along one is tame.
-        effort = jnp.maximum(effort // 4, BRISK // 2)
+        effort = jnp.maximum(effort // 4, 16)
     # Each jump between two points of a finite set takes some dozens of steps.
     budget = jnp.where(effort < BRISK + 1, 3, 24) * effort + plan.careful * 400 + 60 * this.domain.levels[0]
     capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
 
     def lane(edge: Edge) -> tuple[Marched, Bool[Array, " 2"]]:
-        marched = march(lambda t, guess: this.node(edge, t, guess), this.first_guess(edge), effort, budget, capacity)
-        if not plan.careful:
-            return marched, marched.flat_ends
+        marched = march(lambda t, guess: this.node(edge, t, guess), this.first_guess(edge), effort, budget, capacity, plan.hasty)
+        if not plan.careful:  # Any flat reply is flagged already.
+            return marched, jnp.zeros(2, bool)
         refuted = lax.cond(
             unvmap_any(marched.flat_ends.any()),
             lambda: jax.vmap(lambda end: this.is_refuted(edge, end))(jnp.array([0.0, 1.0])),

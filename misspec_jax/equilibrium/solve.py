@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..numerics.control import is_traced
+from ..numerics.control import Care, is_traced
 from ..numerics.errors import ModelError, require_float64
 from ..numerics.spaces import Params
 from ..problem.best_reply import require_best_reply
@@ -44,7 +44,7 @@ def solve(model: Model, params: Mapping[str, Any] | None = None) -> Equilibria:
         plan, result, anchors = outside_trace(_solve_now, model, values)
     if not is_traced(p):
         return result
-    return replace(result, stacked=problem.program(_attach_all, plan.level)(result.stacked, anchors, p))
+    return replace(result, stacked=problem.program(_attach_all, plan.care)(result.stacked, anchors, p))
 
 
 def checked_params(model: Model, params: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -101,5 +101,5 @@ def _equilibria(problem: Problem, plan: Plan, p: Params, effort: Array) -> tuple
     return Equilibria(stacked, found.count, found.status, *settings), found.judged.anchor, found.flags
 
 
-def _attach_all(problem: Problem, level: int, stacked: Equilibrium, anchors: Anchor, p: Params) -> Equilibrium:
-    return jax.vmap(lambda equilibrium, anchor: attach(problem, level, equilibrium, anchor, p))(stacked, anchors)
+def _attach_all(problem: Problem, setting: Care, stacked: Equilibrium, anchors: Anchor, p: Params) -> Equilibrium:
+    return jax.vmap(lambda equilibrium, anchor: attach(problem, setting, equilibrium, anchor, p))(stacked, anchors)

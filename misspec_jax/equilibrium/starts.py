@@ -156,4 +156,4 @@ def from_starts(problem: Problem, plan: Plan, method: Method, known: Candidates 
     if known is None:
         blank = jax.tree.map(lambda x: jnp.repeat(x[:1], plan.capacity, 0), seeds.profile)
         known = Candidates(blank, jnp.zeros(plan.capacity, bool), jnp.zeros((), int))
-    return lax.fori_loop(0, effort // _BATCH, add_batch, known)
+    return lax.fori_loop(0, (effort + _BATCH - 1) // _BATCH, add_batch, known)

@@ -4,7 +4,8 @@ The survey finds where a model is undefined, and which choosers never mix. A cho
 one peak against every mixture, or against every point when the other chooser never mixes.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from ..numerics.control import Care, care
 from ..numerics.domain import Domain, Point
 from ..numerics.peaks import grid_peaks, has_valley
 from ..numerics.spaces import Params
-from ..problem.choosers import Problem, pure
+from ..problem.choosers import Problem, Profile, pure
 from .plan import Plan
 from .status import Flag, Flags, flag
 from .verify import INTEGRATION_TOLERANCE, audit, totals
@@ -48,6 +49,13 @@ def _lines(domain: Domain, resolution: int) -> Float[np.ndarray, "line place dim
     count, along = min(resolution // 4, 64), np.linspace(0, 1, 9 if resolution < 100 else 17)[:, None]
     start, stop = domain.scatter(count, seed=2)[:, None], domain.scatter(count, seed=3)[:, None]
     return np.where(domain.continuous, (1 - along) * start + along * stop, start)
+
+
+def _at_pairs(problem: Problem, rows: int, f: Callable[[Profile], Any]) -> Any:
+    """`f` at every combination of a few pure choices."""
+    points = [_opposing(domain, rows) for domain in problem.domains]
+    pairs = np.indices([len(x) for x in points]).reshape(len(points), -1)
+    return jax.vmap(lambda *choices: f(tuple(map(pure, choices))))(*(x[at] for x, at in zip(points, pairs, strict=True)))
 
 
 def _mixes_into_a_valley(values: Float[Array, "row line place"]) -> Bool[Array, ""]:
@@ -93,6 +101,11 @@ def _single(problem: Problem, sides: list[Side]) -> list[Bool[Array, ""]]:
 
 def check_plan(problem: Problem, plan: Plan, p: Params) -> Flags:
     """A coarse survey at each parameter value, of what the plan takes for granted."""
+    if all(domain.is_finite for domain in problem.domains):  # Enumeration sees every value.
+        return jnp.zeros((), int)
+    if problem.single_peaked:  # Only whether the model is defined, at the corners and the centre.
+        values = _at_pairs(problem, 3, lambda profile: sum(totals(problem, profile, p)[:-1]))
+        return flag(Flag.INVALID, jnp.isnan(values))
     sides = [_look(problem, i, 5, plan.resolution, p) for i in (0, 1)]
     flags = flag(Flag.INVALID, sides[0].undefined.seen | sides[1].undefined.seen)
     flags |= flag(Flag.DEGENERATE, sides[1].hopeless & (not problem.domains[0].is_finite))
@@ -114,7 +127,7 @@ def probe(problem: Problem, level: int, p: Params) -> Probe:
     rows, finest = (17, RESOLUTIONS[-1]) if problem.footprint < 50 else (9, RESOLUTIONS[2 if problem.footprint < 2000 else 0])
     with care(Care(level, audit=False)):
         sides = [_look(problem, i, rows, finest, p) for i in (0, 1)]
-        flags = _audit_widely(problem, level, p)
+        flags = _audit_widely(problem, p)
     needed = [_resolution(side.values[:, 0]) for side, d in zip(sides, problem.domains, strict=True) if d.is_interval]
     resolution = jnp.array([RESOLUTIONS[0], *needed]).max()
     return Probe([s.undefined for s in sides], [s.valley for s in sides], _single(problem, sides), resolution, flags)
@@ -130,18 +143,11 @@ def _resolution(values: Float[Array, "row place"]) -> Int[Array, ""]:
     return needed
 
 
-def _audit_widely(problem: Problem, level: int, p: Params) -> Flags:
+def _audit_widely(problem: Problem, p: Params) -> Flags:
     """An integral that is wrong away from the equilibria found could hide others."""
     if not problem.marks & {"approximate", "promise"}:
         return jnp.zeros((), int)
-    points = [_opposing(domain, 5) for domain in problem.domains]
-    pairs = np.indices([len(x) for x in points]).reshape(2, -1)
-
-    def at(action: Point, belief: Point) -> tuple[Array, Array, Flags]:
-        profile = (pure(action), pure(belief))
-        return jnp.stack(totals(problem, profile, p)), *audit(problem, level, profile, p)
-
-    values, errors, flags = jax.vmap(at)(points[0][pairs[0]], points[1][pairs[1]])
+    values, errors, flags = _at_pairs(problem, 5, lambda x: (jnp.stack(totals(problem, x, p)), *audit(problem, x, p)))
     sizes = jnp.where(jnp.isfinite(values), jnp.abs(values), 0)
     loose = errors > 100 * INTEGRATION_TOLERANCE * (sizes + jnp.median(sizes, axis=0))
     return jnp.bitwise_or.reduce(flags) | flag(Flag.INTEGRATION, loose[:, :-1])

@@ -51,6 +51,16 @@ def _yardsticks(i: int, local: Local, used: Array, top: Scalar, spread: Scalar) 
     return 1e-13 * _finite(jnp.abs(top)) + 1e-11 * cross + 1e-14 * own, own + cross
 
 
+def _stand_hastily(i: int, x: Scalar, value: Scalar, others: Float[Array, " grid"], local: Local) -> Standing:
+    """In one pass: the values must rise strictly up to `x`, fall strictly after it, and never exceed its own."""
+    places, spread = np.linspace(0, 1, len(others)), _finite(value - jnp.minimum(others[1], others[-2]))
+    noise, scale = _yardsticks(i, local, jnp.ones(1, bool), value, spread)
+    before, after = others[:-1], others[1:]
+    ordered = ((places[1:] > x) | (before < after)) & ((places[:-1] < x) | (before > after))
+    excess = jnp.where(ordered, jnp.maximum(before, after) - value, jnp.inf).max()
+    return Standing(value, jnp.maximum(excess, 0), noise, scale, jnp.array(False), flag(Flag.SECOND_PEAK << i, ~(excess <= noise)))
+
+
 def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, p: Params, error: Scalar) -> Standing:
     """`error` is that of integrating the objective."""
     f, domain, (atoms, weights) = problem.objective(i, profile, p), problem.domains[i], profile[i]
@@ -59,6 +69,8 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
     if plan.single[i] and domain.is_interval:
         both = jax.vmap(f)(jnp.concatenate([atoms, grid]))
         values, others = both[:slots], both[slots:]
+        if plan.hasty:
+            return _stand_hastily(i, atoms[0, 0], values[0], others, local)
     else:
         peaks = find_peaks(f, domain, plan.resolution, keep=slots + 1)
         values, others = jax.vmap(f)(atoms), peaks.grid_values
@@ -93,12 +105,12 @@ def totals(problem: Problem, profile: Profile, p: Params) -> list[Scalar]:
     return [*earned, problem.welfare(profile, p)]
 
 
-def audit(problem: Problem, level: int, profile: Profile, p: Params) -> tuple[Float[Array, " total"], Flags]:
+def audit(problem: Problem, profile: Profile, p: Params) -> tuple[Float[Array, " total"], Flags]:
     """How far the `totals` move when the integrals and searches inside them are finer, and whether these fail."""
     errors, flags = jnp.zeros(len(profile) + 1), jnp.zeros((), int)
     if not problem.marks & {"approximate", "promise"}:
         return errors, flags
-    plain = jnp.stack(totals(problem, profile, p))
+    plain, setting = jnp.stack(totals(problem, profile, p)), care.value
 
     def again(setting: Care) -> tuple[Array, Array]:
         with care(setting):
@@ -106,9 +118,9 @@ def audit(problem: Problem, level: int, profile: Profile, p: Params) -> tuple[Fl
         return values, (jnp.isnan(values) & ~jnp.isnan(plain))[:-1]
 
     if "approximate" in problem.marks:
-        finer, lost = again(Care(level + 1, audit=False))
+        finer, lost = again(setting._replace(level=(setting.level or 0) + 1))
         errors = jnp.where((finer == plain) | jnp.isnan(plain), 0, jnp.nan_to_num(jnp.abs(finer - plain), nan=jnp.inf))
         flags |= flag(Flag.INTEGRATION, lost)
     if "promise" in problem.marks:
-        flags |= flag(Flag.NESTED_PEAK, again(Care(level, audit=True))[1])
+        flags |= flag(Flag.NESTED_PEAK, again(setting._replace(audit=True))[1])
     return errors, flags

@@ -10,7 +10,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Array, Bool, PyTree
 
-from .ascent import Objective, Scalar, climb_smooth
+from .ascent import Objective, Scalar, climb_hastily, climb_smooth
 from .control import care, is_traced
 from .domain import Domain, Point
 from .errors import ModelError, require_float64
@@ -78,14 +78,15 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
 
 
 def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool) -> Point:
-    level, audit = care.value
-    if single_peaked and domain.is_interval and not rough:
-        u = _mark_promise(climb_smooth(f, jnp.array(0.5))[None])
-        if not audit:
-            return u
-        values = jax.vmap(f)(domain.grid(_RESOLUTION_ALONE if level is None else _AUDIT_RESOLUTION))
-        return jnp.where(_is_broken(f(u), values), jnp.nan, u)
+    level, audit, hasty = care.value
     resolution = _RESOLUTION_ALONE if level is None else (_RESOLUTION - 1) * 4 ** min(level, 3) + 1
+    if (single_peaked or hasty) and domain.is_interval and not rough:
+        u = (climb_hastily(f) if hasty else climb_smooth(f, jnp.array(0.5)))[None]
+        u = _mark_promise(u) if single_peaked else u
+        if single_peaked and not audit:
+            return u
+        grid = domain.grid(_AUDIT_RESOLUTION if single_peaked and level is not None else resolution)
+        return jnp.where(_is_broken(f(u), jax.vmap(f)(grid)), jnp.nan, u)
     peaks = find_peaks(f, domain, resolution, rough=rough)
     u = peaks.best if single_peaked or domain.is_finite else _mark_search(peaks.best)
     failed = ~peaks.converged | jnp.isnan(peaks.grid_values).any()

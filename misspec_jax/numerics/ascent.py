@@ -39,7 +39,7 @@ class _Bracket(NamedTuple):
     high: Scalar  # Equal to `low` once finished.
 
 
-def _narrow(count: Array, bracket: _Bracket, slope: Scalar, curve: Scalar, tolerance: float) -> _Bracket:
+def _narrow(count: Array, bracket: _Bracket, slope: Scalar, curve: Scalar) -> _Bracket:
     """One Newton step, or a bisection where that would leave the bracket."""
     x, up = bracket.x, slope > 0
     low, high = jnp.where(up, x, bracket.low), jnp.where(up, bracket.high, x)
@@ -48,7 +48,7 @@ def _narrow(count: Array, bracket: _Bracket, slope: Scalar, curve: Scalar, toler
     slow = (x <= EDGE) | (x >= 1 - EDGE) | ((count >= 12) & (count % 4 == 0))
     usable = ((target > low) | (low == 0)) & ((target < high) | (high == 1)) & ~slow
     finished = (
-        (jnp.abs(target - x) <= tolerance * room(x) + ROUNDING * x)
+        (jnp.abs(target - x) <= TOLERANCE * room(x) + ROUNDING * x)
         | jnp.where(up, x >= 1 - EDGE, x <= EDGE)
         | (high - low <= ROUNDING * high)
         | jnp.isnan(slope)
@@ -60,13 +60,28 @@ def _narrow(count: Array, bracket: _Bracket, slope: Scalar, curve: Scalar, toler
     return _Bracket(x, jnp.where(finished, 0, low), jnp.where(finished, 0, high))
 
 
-def climb_smooth(
-    f: Objective, start: Scalar, low: ArrayLike = 0.0, high: ArrayLike = 1.0, tolerance: float = TOLERANCE
-) -> Scalar:
+def climb_hastily(f: Objective) -> Scalar:
+    """Plain Newton steps from the middle, several to a round. NaN unless they settle on a maximum."""
+
+    def steps(_: Array, start: Scalar) -> Scalar:
+        x = old = target = start
+        for _step in range(4):
+            old, (_, slope, curve) = x, derivatives(f, x)
+            # Where the function is convex this runs uphill to a bound. Where it is flat, it is NaN.
+            target = x + slope / jnp.maximum(-curve, 0)
+            x = jnp.clip(target, EDGE, 1 - EDGE)
+        # The sign marks a finished search, as a second array would double the cost.
+        return jnp.where(start > 0, jnp.where(jnp.abs(x - old) > 1e-10 * room(old), x, -jnp.clip(target, 0, 1)), start)
+
+    x = repeat(steps, jnp.array(0.5), lambda count, x: (x > 0) & (count < 8))
+    return jnp.where(x > 0, jnp.nan, jnp.abs(x))
+
+
+def climb_smooth(f: Objective, start: Scalar, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Scalar:
     """A local maximum of a continuous function of one variable, which may sit on a kink or a bound."""
 
     def step(count: Array, bracket: _Bracket) -> _Bracket:
-        return _narrow(count, bracket, *derivatives(f, bracket.x)[1:], tolerance)
+        return _narrow(count, bracket, *derivatives(f, bracket.x)[1:])
 
     bracket = _Bracket(jnp.clip(start, EDGE, 1 - EDGE), jnp.asarray(low, float), jnp.asarray(high, float))
     return repeat(step, bracket, lambda count, b: (b.low < b.high) & (count < _MOST_STEPS)).x
@@ -84,7 +99,7 @@ def climb_rough(f: Objective, start: Scalar, value: Scalar, low: ArrayLike = 0.0
         fell = ~(here >= top - noise) | (here == -jnp.inf)
         # A slope that points back to the best point agrees with the fall, and still gives a useful step.
         turn = fell & ~((slope * (best - x) > 0) & jnp.isfinite(here))
-        after = _narrow(count, bracket, jnp.where(turn, best - x, slope), jnp.where(turn, 0, curve), TOLERANCE)
+        after = _narrow(count, bracket, jnp.where(turn, best - x, slope), jnp.where(turn, 0, curve))
         back = turn & active & (after.low >= after.high)
         rose = active & ~fell
         after = after._replace(x=jnp.where(back, best, after.x))

@@ -29,6 +29,12 @@ def select(condition: ArrayLike, chosen: State, otherwise: State) -> State:
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, otherwise)
 
 
+def once(x: Array) -> Array:
+    """`x`, computed once. XLA on a CPU repeats cheap arithmetic in every array that uses it, but never a division."""
+    number = x.astype(float)
+    return (number / jnp.where(jnp.isnan(number), number, 1)).astype(x.dtype)
+
+
 def take(batch: State, index: Any) -> State:
     return jax.tree.map(lambda x: x[index], batch)
 
@@ -42,6 +48,7 @@ class Care(NamedTuple):
 
     level: int | None = None  # Fineness of quadrature. None outside a model, where each integral checks itself.
     audit: bool = True  # Whether `argmax` tests a promise of a single peak.
+    hasty: bool = False  # Whether `argmax` may try plain Newton steps only, and give NaN if they do not settle.
 
 
 # Part of JAX's cache key, so a function that the user has jitted is traced again for each setting.
