@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from ..numerics.linear import Matrix, invert, is_curved, restrict
+from ..numerics.linear import Matrix, invert, restrict, roundness
 from ..numerics.spaces import Params
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
 from .conditions import Kinks, Local, conditions, may_nudge
@@ -17,8 +17,8 @@ from .status import Stability
 Mask = Bool[Array, " n"]
 Truth = Bool[Array, ""]
 
-# The system counts as singular past this amplification. A pair of equilibria 1e-7 apart gives about as much.
-_MOST_GAIN = 3e6
+# The system counts as singular past this amplification. A pair of equilibria 5e-6 apart gives about as much.
+_MOST_GAIN = 4e5
 
 
 class Character(NamedTuple):
@@ -41,11 +41,17 @@ def _read(problem: Problem, profile: Profile, local: Local, free: Mask) -> _Read
     layout, matrix = local.layout, restrict(local.matrix, free)
     inverse, index = invert(matrix)
     # These products do not change when rows or columns are rescaled.
-    sound = jnp.abs(inverse * matrix.T).max() < _MOST_GAIN
+    gains = jnp.abs(inverse * matrix.T).max(1)
+    sound = jnp.isfinite(gains).all()
     for mixture, part in zip(profile, layout.atoms, strict=True):
         if part.stop > part.start:
             blocks = np.arange(part.start, part.stop).reshape(len(mixture.weights), -1)
-            sound &= jnp.array([is_curved(matrix[np.ix_(b, b)], free[b]) for b in blocks]).all()
+            for b in (slice(block[0], block[-1] + 1) for block in blocks):
+                # A narrow ridge in one chooser's objective amplifies too, but is no fold.
+                shape = roundness(matrix[b, b], free[b])
+                sound &= (shape > 0) & (gains[b].max() * shape < _MOST_GAIN)
+    if all(domain.is_finite for domain in problem.domains):
+        sound &= gains.max() < 1e10
     return _Reading(sound, index, _stability(problem, profile, local, free, matrix, inverse, index), inverse)
 
 
@@ -107,6 +113,6 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
         regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
         split = jnp.where(loose.index < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
-    stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
+    stability = jnp.where(held.sound & ~cliff, stability, int(Stability.UNDETERMINED))
     index = jnp.nan_to_num(held.index).astype(int)
     return Character(stationary, isolated, regular & strict, index, stability, free & ~weak)

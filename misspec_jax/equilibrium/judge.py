@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from ..numerics.spaces import Params
-from ..problem.choosers import ACTION, BELIEF, Chooser, Mixture, Problem, Profile
+from ..problem.choosers import ACTION, BELIEF, Chooser, Mixture, Problem, Profile, pure
 from .candidates import canonical
 from .classify import classify
 from .conditions import Kinks, find_kinks, linearise
@@ -51,6 +51,17 @@ def mixtures(problem: Problem, profile: Profile, p: Params) -> dict[str, Any]:
     )
 
 
+def _is_refutable(problem: Problem, plan: Plan, profile: Profile, p: Params) -> Bool[Array, ""]:
+    """Whether one try of another action could rule out a belief from a finite set, however rare the try."""
+    if problem.domains[BELIEF].continuous.all():
+        return jnp.array(False)
+
+    def fit(action: Array) -> Array:
+        return profile[BELIEF].average(problem.objective(BELIEF, (pure(action), profile[BELIEF]), p))
+
+    return (jax.vmap(fit)(problem.domains[ACTION].grid(plan.resolution)) == -jnp.inf).any()
+
+
 def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tuple[Judged, list[Standing]]:
     profile = tuple(map(canonical, candidate))
     kinks = find_kinks(problem, profile, p, plan.careful)
@@ -76,7 +87,7 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
 
     equilibrium = Equilibrium(
         **mixtures(problem, profile, p),
-        stability=jnp.where(untied, character.stability, 0),
+        stability=jnp.where(untied & ~_is_refutable(problem, plan, profile, p), character.stability, 0),
         regret=acting.regret,
         fit_regret=fitting.regret,
         integration_error=error,

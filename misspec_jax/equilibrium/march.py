@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.ascent import ROUNDING, Scalar, room
-from ..numerics.control import once, repeat, select
+from ..numerics.control import batched_like, once, repeat, select
 from ..numerics.domain import EDGE, Point
 from .status import Flag, Flags, flag
 
@@ -195,7 +195,7 @@ def march(
     points = jnp.tile(guess, (capacity, 1))
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
     start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, result)
-    end = repeat(step, start, lambda count, state: (state.trial >= 0) & (count < budget))
+    end = repeat(step, batched_like(start, guess), lambda count, state: (state.trial >= 0) & (count < budget))
     trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(Flag.OVERFLOW, end.result.count > capacity)
     return end.result._replace(flags=end.result.flags | trouble)
 

@@ -15,9 +15,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, is_held, room, value_and_slope
-from ..numerics.control import once
+from ..numerics.control import batched_like, once
 from ..numerics.domain import EDGE, Domain, Point
-from ..numerics.linear import FLAT, is_curved, restrict, uphill
+from ..numerics.linear import FLAT, restrict, roundness, uphill
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH
@@ -100,7 +100,7 @@ class _Scan(NamedTuple):
             coupling = jnp.where(free, -project(local.matrix[mine, theirs].T), 0)
             step, pivots = _solve(curvature, jnp.where(free, -project(local.matrix[theirs, mine]), 0))
             velocity, indirect = self.domain.move(reply, step) - reply, (coupling * step).sum()
-            tied |= ~is_curved(local.matrix[theirs, theirs], free | local.is_weak()[theirs])
+            tied |= roundness(local.matrix[theirs, theirs], free | local.is_weak()[theirs]) == 0
             if self.plan.careful and edge is None:
                 firmness = jnp.where(free.any() & ~tied, _firmness(pivots, free, local.values[self.other][0]), jnp.nan)
         value = values[0] if edge is None else jnp.zeros(())
@@ -210,7 +210,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
 
     def lane(edge: Edge) -> tuple[Marched, Bool[Array, " 2"]]:
-        marched = march(lambda t, guess: this.node(edge, t, guess), this.first_guess(edge), effort, budget, capacity, plan.hasty)
+        marched = march(lambda t, guess: this.node(edge, t, guess), batched_like(this.first_guess(edge), (dict(p), edge)), effort, budget, capacity, plan.hasty)
         if not plan.careful:  # Any flat reply is flagged already.
             return marched, jnp.zeros(2, bool)
         refuted = lax.cond(

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.ascent import climb_many, is_held, step_size
-from ..numerics.control import repeat, select
+from ..numerics.control import batched_like, repeat, select
 from ..numerics.domain import Domain, Point
 from ..numerics.linear import invert, restrict
 from ..numerics.peaks import find_peaks
@@ -131,7 +131,7 @@ def polish(problem: Problem, start: Profile, p: Params) -> tuple[Profile, Bool[A
         return select(finished, state, (moved, size, converged | vanishing | ~jnp.isfinite(size), converged & ~vanishing))
 
     no = jnp.array(False)
-    profile, _, _, converged = repeat(step, (start, jnp.array(jnp.inf), no, no), lambda n, s: ~s[2] & (n < _NEWTON_STEPS))
+    profile, _, _, converged = repeat(step, batched_like((start, jnp.array(jnp.inf), no, no), (start, dict(p))), lambda n, s: ~s[2] & (n < _NEWTON_STEPS))
     return profile, converged & ~jnp.array([_has_twin_atoms(m) for m in profile]).any()
 
 

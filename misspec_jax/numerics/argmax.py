@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Array, Bool, PyTree
 
-from .ascent import Objective, Scalar, climb_hastily, climb_smooth
-from .control import care, is_traced
-from .domain import Domain, Point
+from .ascent import Objective, Scalar, climb_hastily, climb_smooth, value_and_slope
+from .control import batched_like, care, is_traced, once
+from .domain import EDGE, Domain, Point
 from .errors import ModelError, require_float64
 from .implicit import displacement
 from .peaks import find_peaks, has_valley
@@ -63,7 +64,7 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
     rough = roughness(traced, [True]) > SMOOTH
     bends = domain.is_interval and (rough or "argmax" in marks(traced))
     f = partial(evaluate, lax.stop_gradient(inputs))
-    u = _mark_argmax(_search(f, domain, single_peaked, rough))
+    u = _mark_argmax(_search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)))
     if domain.is_finite:
         return u
     kink = find_kink(f, u) if bends else None
@@ -77,16 +78,16 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
     return domain.move(u, displacement(conditions, free, (u, kink, inputs)))
 
 
-def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool) -> Point:
+def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool, middle: Scalar) -> Point:
     level, audit, hasty = care.value
     resolution = _RESOLUTION_ALONE if level is None else (_RESOLUTION - 1) * 4 ** min(level, 3) + 1
     if (single_peaked or hasty) and domain.is_interval and not rough:
-        u = (climb_hastily(f) if hasty else climb_smooth(f, jnp.array(0.5)))[None]
+        u = (climb_hastily if hasty else climb_smooth)(f, middle)[None]
         u = _mark_promise(u) if single_peaked else u
         if single_peaked and not audit:
             return u
         grid = domain.grid(_AUDIT_RESOLUTION if single_peaked and level is not None else resolution)
-        return jnp.where(_is_broken(f(u), jax.vmap(f)(grid)), jnp.nan, u)
+        return once(jnp.where(_slopes_toward(f, u[0], np.clip(grid[:, 0], EDGE, 1 - EDGE)), u, jnp.nan))
     peaks = find_peaks(f, domain, resolution, rough=rough)
     u = peaks.best if single_peaked or domain.is_finite else _mark_search(peaks.best)
     failed = ~peaks.converged | jnp.isnan(peaks.grid_values).any()
@@ -97,6 +98,7 @@ def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool) -> P
     return jnp.where(failed, jnp.nan, u)
 
 
-def _is_broken(top: Scalar, values: Array) -> Bool[Array, ""]:
-    noise = 1e-10 * (jnp.abs(top) + top - jnp.where(jnp.isfinite(values), values, top).min())
-    return has_valley(values) | ~(values <= top + noise).all()
+def _slopes_toward(f: Objective, x: Scalar, grid: np.ndarray) -> Bool[Array, ""]:
+    """Whether `f` is defined at every point of the grid, and nowhere rises away from `x`."""
+    values, slopes = jax.vmap(partial(value_and_slope, f))(grid)
+    return (((slopes * (x - grid) >= 0) | (jnp.abs(x - grid) < 1e-6)) & ~jnp.isnan(values)).all()

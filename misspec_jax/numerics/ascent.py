@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .control import repeat, select
+from .control import batched_like, repeat, select
 from .domain import EDGE, Domain, Point
 from .linear import restrict, uphill, value_and_jacobian
 
@@ -60,20 +60,20 @@ def _narrow(count: Array, bracket: _Bracket, slope: Scalar, curve: Scalar) -> _B
     return _Bracket(x, jnp.where(finished, 0, low), jnp.where(finished, 0, high))
 
 
-def climb_hastily(f: Objective) -> Scalar:
-    """Plain Newton steps from the middle, several to a round. NaN unless they settle on a maximum."""
+def climb_hastily(f: Objective, start: Scalar) -> Scalar:
+    """Plain Newton steps, several to a round. NaN unless they settle on a maximum."""
 
-    def steps(_: Array, start: Scalar) -> Scalar:
-        x = old = target = start
+    def steps(_: Array, first: Scalar) -> Scalar:
+        x = old = target = first
         for _step in range(4):
             old, (_, slope, curve) = x, derivatives(f, x)
             # Where the function is convex this runs uphill to a bound. Where it is flat, it is NaN.
             target = x + slope / jnp.maximum(-curve, 0)
             x = jnp.clip(target, EDGE, 1 - EDGE)
         # The sign marks a finished search, as a second array would double the cost.
-        return jnp.where(start > 0, jnp.where(jnp.abs(x - old) > 1e-10 * room(old), x, -jnp.clip(target, 0, 1)), start)
+        return jnp.where(first > 0, jnp.where(jnp.abs(x - old) > 1e-10 * room(old), x, -jnp.clip(target, 0, 1)), first)
 
-    x = repeat(steps, jnp.array(0.5), lambda count, x: (x > 0) & (count < 8))
+    x = repeat(steps, start, lambda count, x: (x > 0) & (count < 8))
     return jnp.where(x > 0, jnp.nan, jnp.abs(x))
 
 
@@ -84,7 +84,7 @@ def climb_smooth(f: Objective, start: Scalar, low: ArrayLike = 0.0, high: ArrayL
         return _narrow(count, bracket, *derivatives(f, bracket.x)[1:])
 
     bracket = _Bracket(jnp.clip(start, EDGE, 1 - EDGE), jnp.asarray(low, float), jnp.asarray(high, float))
-    return repeat(step, bracket, lambda count, b: (b.low < b.high) & (count < _MOST_STEPS)).x
+    return repeat(step, batched_like(bracket, start), lambda count, b: (b.low < b.high) & (count < _MOST_STEPS)).x
 
 
 def climb_rough(f: Objective, start: Scalar, value: Scalar, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Scalar:
@@ -106,7 +106,7 @@ def climb_rough(f: Objective, start: Scalar, value: Scalar, low: ArrayLike = 0.0
         return after, jnp.where(rose, x, best), jnp.where(rose, jnp.maximum(here, top), top)
 
     bracket = _Bracket(jnp.clip(start, EDGE, 1 - EDGE), jnp.asarray(low, float), jnp.asarray(high, float))
-    return repeat(step, (bracket, start, value), lambda count, s: (s[0].low < s[0].high) & (count < _MOST_STEPS))[0].x
+    return repeat(step, batched_like((bracket, start, value), value), lambda count, s: (s[0].low < s[0].high) & (count < _MOST_STEPS))[0].x
 
 
 def is_held(u: Point, direction: Point) -> Bool[Array, " dim"]:
@@ -158,5 +158,5 @@ def climb_many(f: Objective, domain: Domain, start: Point, active: ArrayLike = T
 
     zero, infinite = jnp.zeros(domain.dim), jnp.array(jnp.inf)
     first = _Search(start, -infinite, zero, jnp.ones(()), infinite, jnp.array(False), ~jnp.asarray(active))
-    found = repeat(step, first, lambda count, s: ~s.finished & (count < _MOST_STEPS + 4 * domain.dim))
+    found = repeat(step, batched_like(first, (start, active)), lambda count, s: ~s.finished & (count < _MOST_STEPS + 4 * domain.dim))
     return domain.clip(domain.move(found.u, jnp.where(found.converged, found.direction, 0))), found.converged

@@ -25,6 +25,18 @@ def repeat(
     return lax.while_loop(lambda c: unvmap_any(active(*c)), lambda c: (c[0] + 1, step(*c)), start)[1]
 
 
+def batched_like(state: State, inputs: Any) -> State:
+    """`state`, batched under `vmap` whenever one of the `inputs` is.
+
+    JAX traces a loop again each time it finds that more of its state is batched, and a nested loop many times over.
+    """
+    probes = [lax.stop_gradient(x).ravel()[0] != 0 for x in jax.tree.leaves(inputs) if isinstance(x, Tracer) and x.size]
+    if not probes:
+        return state
+    never = jax.tree.reduce(jnp.logical_and, probes, False)  # The compiler folds this away.
+    return jax.tree.map(lambda x: jnp.where(never, x, x), state)
+
+
 def select(condition: ArrayLike, chosen: State, otherwise: State) -> State:
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, otherwise)
 

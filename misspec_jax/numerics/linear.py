@@ -69,7 +69,12 @@ def uphill(curvature: Matrix, gradient: Vector) -> tuple[Vector, Vector]:
     return state[1], state[2]
 
 
-def is_curved(curvature: Matrix, free: Bool[Array, " n"]) -> Bool[Array, ""]:
-    """Whether minus a Hessian is positive definite in the free directions, whatever their units."""
+def roundness(curvature: Matrix, free: Bool[Array, " n"]) -> Float[Array, ""]:
+    """The least pivot of minus a Hessian against its diagonal entry: 1 for a round peak, 0 for a ridge or no peak.
+
+    It does not depend on the units of the coordinates.
+    """
     matrix = restrict(curvature, free)
-    return (uphill(matrix, jnp.zeros(len(free)))[1] > 100 * FLAT * jnp.abs(jnp.diag(matrix))).all()
+    pivots = uphill(matrix, jnp.zeros(len(free)))[1]
+    least = (pivots / jnp.diag(matrix)).min() if len(free) > 1 else 1.0
+    return jnp.where((pivots > 0).all() & (least > 100 * FLAT), least, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .ascent import Objective, Scalar, climb_many, climb_rough, climb_smooth
-from .control import repeat
+from .control import batched_like, repeat
 from .domain import Domain, Point
 
 SAME_PEAK = 1e-6
@@ -87,5 +87,5 @@ def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rou
         return Peaks(points, heights, values, settled), jnp.where(index == at, -jnp.inf, waiting)
 
     empty = Peaks(jnp.tile(grid[0], (keep, 1)), jnp.full(keep, -jnp.inf), values, jnp.zeros(keep, bool))
-    start = (empty, jnp.where(is_peak, values, -jnp.inf))
+    start = (batched_like(empty, values), jnp.where(is_peak, values, -jnp.inf))
     return repeat(visit, start, lambda count, state: (state[1].max() > -jnp.inf) & (count < most))[0]

@@ -72,3 +72,10 @@ class Lookup(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         raise unknown(name, self)
+
+
+def with_defaults(params: Mapping[str, Any], /, **defaults: Any) -> dict[str, Any]:
+    """For building a model, so the shapes may differ from those of the defaults."""
+    for name in params.keys() - defaults.keys():
+        raise unknown(name, defaults)
+    return {**defaults, **params}
