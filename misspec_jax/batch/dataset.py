@@ -23,7 +23,9 @@ class Collector:
 
     def __init__(self, size: int):
         self.size = size
-        self.summary = {name: np.zeros(size, kind) for name, kind in (("count", "i4"), ("status", "i1"), ("coverage", "i1"))}
+        self.summary = {
+            name: np.zeros(size, kind) for name, kind in (("count", "i4"), ("status", "i1"), ("coverage", "i1"))
+        }
         self.written = np.zeros(size, "i2")  # How many slots of each point hold values.
         self.arrays: dict[str, np.ndarray] = {}
 
@@ -87,7 +89,9 @@ def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...
                 np.copyto(values, 0 * values[:, :1] if name == weights else values[:, :1], where=np.isnan(values))
 
 
-def to_dataset(problem: Problem, points: Points, p: Mapping[str, Any], wrt: tuple[str, ...], collected: Collector) -> "xr.Dataset":
+def to_dataset(
+    problem: Problem, points: Points, p: Mapping[str, Any], wrt: tuple[str, ...], collected: Collector
+) -> "xr.Dataset":
     import xarray as xr
 
     dims, fields = _dimensions(problem, p), collected.finish()
@@ -99,9 +103,14 @@ def to_dataset(problem: Problem, points: Points, p: Mapping[str, Any], wrt: tupl
     label = {name: f"param_{name}" if name in taken or (name == "point" and not points.is_grid) else name for name in p}
     outer = tuple(label[name] for name in points.dims) if points.is_grid else points.dims
     variables: dict[str, Any] = {name: (outer, x.reshape(points.shape)) for name, x in collected.summary.items()}
-    for name in sorted(fields, key=lambda name: (name.split("_")[0] not in ("action", "belief") or name == "belief_weights", name)):
+    for name in sorted(
+        fields, key=lambda name: (name.split("_")[0] not in ("action", "belief") or name == "belief_weights", name)
+    ):
         values = np.moveaxis(fields[name], -1, 0)
-        variables[name] = ((*outer, "equilibrium", *dims.get(name, ())), values.reshape(*points.shape, *values.shape[1:]))
+        variables[name] = (
+            (*outer, "equilibrium", *dims.get(name, ())),
+            values.reshape(*points.shape, *values.shape[1:]),
+        )
 
     coords: dict[str, Any] = {"equilibrium": np.arange(len(fields["stability"]))}
     if points.labels is not None:

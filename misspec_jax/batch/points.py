@@ -45,7 +45,9 @@ def read_points(defaults: Mapping[str, Any], grid: Any, points: Any) -> Points:
     values = {name: _column(defaults, name, given[name]) for name in given}
     lengths = {name: len(column) for name, column in values.items()}
     if points is not None and len(set(lengths.values())) > 1:
-        raise ModelError(f"The columns of `points` must have one length, but have {lengths}. For a product, use `grid`.")
+        raise ModelError(
+            f"The columns of `points` must have one length, but have {lengths}. For a product, use `grid`."
+        )
     return Points(values, points is None, getattr(points, "index", None))
 
 

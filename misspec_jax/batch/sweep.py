@@ -59,7 +59,9 @@ def sweep(
     if both := where.values.keys() & (params or {}).keys():
         raise ModelError(f"Parameter {both.pop()!r} is both swept and fixed in `params`. Remove one of the two.")
     if where.size > MOST_POINTS:
-        raise ModelError(f"The sweep has {where.size:,} points, and the limit is {MOST_POINTS:,}. Split it, or use fewer.")
+        raise ModelError(
+            f"The sweep has {where.size:,} points, and the limit is {MOST_POINTS:,}. Split it, or use fewer."
+        )
 
     runner = Runner(model.problem, where, {name: x for name, x in p.items() if name not in where.values}, wrt)
     plan = _first_plan(runner)
@@ -83,7 +85,9 @@ def _search_all(runner: Runner, first: Search, progress: bool) -> Collector:
     return collected
 
 
-def _settle(runner: Runner, search: Search, index: Index, collected: Collector) -> Iterator[tuple[int, dict[Search, Index]]]:
+def _settle(
+    runner: Runner, search: Search, index: Index, collected: Collector
+) -> Iterator[tuple[int, dict[Search, Index]]]:
     """Store each tile's final results, and yield their number with the points that go on to deeper searches."""
     coverage = method(runner.problem, search[0]).coverage
     collected.reserve(runner.program(search[0]).out_info)

@@ -24,7 +24,11 @@ from ..problem.choosers import Problem
 from .points import Points
 
 # Full-width vectors, and small reductions as plain fused loops.
-_CPU = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "tree_reduction_rewriter"}
+_CPU = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 
 Index = Int[np.ndarray, " point"]
 
@@ -78,7 +82,9 @@ def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort
         values |= unpack(rows)
 
     def blanked(x: Array) -> Array:
-        return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), x if x.dtype == float else x.astype(jnp.float32), jnp.nan)
+        return jnp.where(
+            listed.reshape(-1, *[1] * (x.ndim - 1)), x if x.dtype == float else x.astype(jnp.float32), jnp.nan
+        )
 
     leaves = {name: blanked(leaf) for field, value in values.items() for name, leaf in named_leaves(field, value)}
     return Tile({"count": found.count, "status": found.status, "flags": found.flags}, leaves)

@@ -99,18 +99,29 @@ def _mixture(chooser: Chooser, name: str, point: Any, points: Any, weights: Any,
         raise ModelError(f"Each {name} must be shaped like {show(example)}, a point of `{chooser.field}`.")
     weights = np.ones(1) if weights is None else np.asarray(weights, float)
     if weights.shape != (count,) or not (weights >= 0).all() or not abs(weights.sum() - 1) <= 1e-6:
-        raise ModelError(f"The {count} {name}s need as many weights, none negative and summing to 1, not {show(weights)}.")
+        raise ModelError(
+            f"The {count} {name}s need as many weights, none negative and summing to 1, not {show(weights)}."
+        )
     given = jax.tree.map(lambda x: x[weights > 0], given)
     raw = jax.vmap(lambda x: space.coordinates(x, p))(given)
     atoms = jax.vmap(domain.clip)(raw)
     nearest = jax.vmap(lambda u: space.flatten(space.point(u, p)))(atoms)
     flat = jax.vmap(space.flatten)(given)
-    if not (jnp.abs(raw - atoms) <= 1e-6).all() or not (jnp.abs(nearest - flat) <= 1e-6 * jnp.abs(flat).max() + 1e-9 * jnp.abs(space.flatten(example)).max()).all():
-        raise ModelError(f"The candidate's {name} {show(given if point is None else point)} is not in `{chooser.field}`.")
+    if (
+        not (jnp.abs(raw - atoms) <= 1e-6).all()
+        or not (
+            jnp.abs(nearest - flat) <= 1e-6 * jnp.abs(flat).max() + 1e-9 * jnp.abs(space.flatten(example)).max()
+        ).all()
+    ):
+        raise ModelError(
+            f"The candidate's {name} {show(given if point is None else point)} is not in `{chooser.field}`."
+        )
     return Mixture(atoms, jnp.asarray(weights[weights > 0] / weights.sum()))
 
 
-def _check(problem: Problem, plan: Plan, played: Mixture, held: Mixture | None, p: Params, tolerance: Array) -> tuple[Check, Array]:
+def _check(
+    problem: Problem, plan: Plan, played: Mixture, held: Mixture | None, p: Params, tolerance: Array
+) -> tuple[Check, Array]:
     def best(i: int, profile: Profile) -> Array:
         return find_peaks(problem.objective(i, profile, p), problem.domains[i], plan.resolution).best
 

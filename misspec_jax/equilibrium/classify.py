@@ -84,11 +84,15 @@ def _repels_on_one_side(local: Local, weak: Mask) -> Array:
     return jnp.where(weak.sum() == 1, int(Stability.UNSTABLE), int(Stability.UNDETERMINED))
 
 
-def _stays_put(problem: Problem, profile: Profile, kinks: Kinks, local: Local, inverse: Matrix, loose: Mask, weak: Mask, p: Params) -> Truth:
+def _stays_put(
+    problem: Problem, profile: Profile, kinks: Kinks, local: Local, inverse: Matrix, loose: Mask, weak: Mask, p: Params
+) -> Truth:
     """Whether coordinates that only touch their bounds stay there when the parameters move, in a generic direction."""
     rng, still = np.random.default_rng(0), local.layout.split(jnp.zeros(local.layout.size))
     direction = {name: jnp.where(x == 0, 1, x) * rng.uniform(0.5, 1.5, x.shape) for name, x in p.items()}
-    push = jax.jvp(lambda p: conditions(problem, profile, kinks, still, p, may_nudge(problem))[0], (dict(p),), (direction,))[1]
+    push = jax.jvp(
+        lambda p: conditions(problem, profile, kinks, still, p, may_nudge(problem))[0], (dict(p),), (direction,)
+    )[1]
     return (jnp.abs(inverse @ jnp.where(loose, push, 0)) < 1e-9).all(where=weak)
 
 
@@ -97,14 +101,16 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
     if local.layout.size == 0:
         return Character(yes, yes, yes, jnp.ones((), int), jnp.array(int(Stability.STABLE)), free)
     weak = local.is_weak()
-    cliff = jnp.array([(k.cliff & (m.weights > 0)).any() for k, m in zip(kinks, profile, strict=True) if k]).any()
     strict = jnp.array([k.strict.all(where=m.weights > 0) for k, m in zip(kinks, profile, strict=True) if k]).all()
     reach = jnp.where(free, jnp.abs(local.matrix), 0).sum(1)
     inward = jnp.where(local.position < 0.5, local.residual, -local.residual)
     # On a bound the value may jump, and then only the values can judge.
     pressing = ~local.on_bound | ~(inward > local.bound_slack()[1]) | (not may_nudge(problem))
-    moving = free & (jnp.abs(local.residual) > (1e-11 if plan.hasty else 1e-7) * reach + 1e-13 * sum(jnp.abs(v).max() for v in local.values))
-    stationary = cliff | (pressing & ~moving).all()
+    moving = free & (
+        jnp.abs(local.residual)
+        > (1e-11 if plan.hasty else 1e-7) * reach + 1e-13 * sum(jnp.abs(v).max() for v in local.values)
+    )
+    stationary = (pressing & ~moving).all()
     held = _read(problem, profile, local, free & ~weak)
     isolated, regular, stability = held.sound & ~weak.any(), held.sound & ~weak.any(), held.stability
     if plan.careful:
@@ -113,6 +119,6 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
         regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
         split = jnp.where(loose.index < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
-    stability = jnp.where(held.sound & ~cliff, stability, int(Stability.UNDETERMINED))
+    stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
     index = jnp.nan_to_num(held.index).astype(int)
     return Character(stationary, isolated, regular & strict, index, stability, free & ~weak)

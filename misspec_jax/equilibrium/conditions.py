@@ -67,7 +67,10 @@ class Layout:
         return self.join([m.atoms for m in profile], [m.weights for m in profile])
 
     def movable(self, profile: Profile) -> Bool[Array, " n"]:
-        atoms = [over_atoms(d.movable, m.atoms) & (m.weights[:, None] > 0) for d, m in zip(self.domains, profile, strict=True)]
+        atoms = [
+            over_atoms(d.movable, m.atoms) & (m.weights[:, None] > 0)
+            for d, m in zip(self.domains, profile, strict=True)
+        ]
         return self.join(atoms, [_simplex(len(m.weights)).movable(m.weights) & (m.weights > 0) for m in profile])
 
     def atom_steps(self, i: int, mixture: Mixture, step: Vector) -> Float[Array, "slot dim"]:
@@ -94,10 +97,12 @@ def may_nudge(problem: Problem) -> bool:
 
 
 def find_kinks(problem: Problem, profile: Profile, p: Params, careful: bool) -> Kinks:
-    possible = careful and (problem.roughness > SMOOTH or bool(problem.marks & {"argmax", "kinked"}))
+    possible = careful and (problem.roughness > SMOOTH or "argmax" in problem.marks)
 
     def of(i: int) -> Kink:
-        return over_atoms(lambda u: find_kink(problem.objective(i, profile, p), u), profile[i].atoms)
+        return over_atoms(
+            lambda u: find_kink(problem.objective(i, profile, p), u, problem.roughness == JUMPY), profile[i].atoms
+        )
 
     return tuple(of(i) if possible and domain.is_interval else None for i, domain in enumerate(problem.domains))
 
@@ -112,10 +117,10 @@ def conditions(
     def of(i: int) -> tuple[Array, Array]:
         f, mixture, kink = problem.objective(i, moved, p), profile[i], kinks[i]
         values, gradients = over_atoms(
-            lambda u, step, offset: value_and_condition(f, problem.domains[i], u, step, offset),
+            lambda u, step, kink: value_and_condition(f, problem.domains[i], u, step, kink),
             mixture.atoms,
             layout.atom_steps(i, mixture, steps[i]),
-            kink and kink.offset,
+            kink,
         )
         # A gradient is taken just inside a bound, but indifference is between the atoms themselves.
         exact = len(values) == 1 or inside or problem.domains[i].is_finite

@@ -29,14 +29,21 @@ def _faults(model: Model, theta: Any, a: Any, p: Params) -> dict[str, Any]:
         if getattr(given, name):
             law = given.law(name, *arguments, p=p)
             advice = "Narrow the spaces, or change the formula, so that they are valid everywhere."
-            faults.append((f"`{name}` gives invalid {type(law).__name__} parameters at {{}}. {advice}", ~distributions.is_valid(law)))
+            faults.append(
+                (
+                    f"`{name}` gives invalid {type(law).__name__} parameters at {{}}. {advice}",
+                    ~distributions.is_valid(law),
+                )
+            )
     undefined = "is NaN or unbounded at {}. Narrow the spaces, or define it there with jnp.where."
     if given.utility:
         faults.append((f"`utility` {undefined}", ~(given.number("utility", theta, a, p=p) < jnp.inf)))
     else:
         law = given.law("perceived", theta, a, p=p)
         chance = integrate(law, lambda y: jnp.isnan(given.number("payoff", a, y, p=p)))
-        faults.append(("`payoff` is NaN for some outcomes at {}. Narrow the spaces, or define it with jnp.where.", chance > 0))
+        faults.append(
+            ("`payoff` is NaN for some outcomes at {}. Narrow the spaces, or define it with jnp.where.", chance > 0)
+        )
         missing = "The expectation of `payoff` under `perceived` does not exist at {}: its tails are too heavy, or it is infinite. Bound the payoff, or use a distribution with thinner tails."
         faults.append((missing, ~(lowering.utility(given, theta, a, p) < jnp.inf)))
     source = "`divergence`" if given.divergence else "The KL divergence of `perceived` from `truth`"

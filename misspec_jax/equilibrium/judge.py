@@ -78,7 +78,9 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
     flags |= flag(Flag.INTEGRATION, ~(error <= INTEGRATION_TOLERANCE)) | acting.flags | fitting.flags
     optimal = jnp.array([s.gap <= s.noise for s in standings]).all()
     # The edge of a chart is not a point of the space.
-    astray = jnp.array([(m.atoms[:, i] % 1 == 0).any() for d, m in zip(problem.domains, profile, strict=True) for i in d.unbounded]).any()
+    astray = jnp.array(
+        [(m.atoms[:, i] % 1 == 0).any() for d, m in zip(problem.domains, profile, strict=True) for i in d.unbounded]
+    ).any()
     passed = optimal & character.stationary & ~astray & (flags & ~int(Flag.UNRESOLVED) == 0)
     untied = ~acting.tied & ~fitting.tied
     flags |= flag(Flag.DEGENERATE, passed & ~(character.isolated & untied)) | flag(Flag.UNRESOLVED, astray & optimal)

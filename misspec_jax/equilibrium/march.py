@@ -74,7 +74,9 @@ def _judge_step(left: Node, node: Node, sign: Scalar, at_root: Truth, longest: S
     moved = jnp.abs(node.reply - left.reply).max()
     missed = jnp.abs(node.reply - left.reply - h * (left.velocity + node.velocity) / 2).max()
     dead0, dead1 = left.value == -jnp.inf, node.value == -jnp.inf
-    jumped = (moved > 4 * longest) | (missed > longest / 4) | ((4 * missed > moved) & (moved > 100 * h)) | (dead0 != dead1)
+    jumped = (
+        (moved > 4 * longest) | (missed > longest / 4) | ((4 * missed > moved) & (moved > 100 * h)) | (dead0 != dead1)
+    )
     reach = jnp.where(jumped, 2, _REACH)
     clear = (a0 + reach * b0 >= 0) & (a1 - reach * b1 >= 0)
     explained = jnp.abs(a1 - a0 - (b0 + b1) / 2) <= jnp.minimum(a0 + jnp.abs(b0) / 2, a1 + jnp.abs(b1) / 2) / 2
@@ -101,12 +103,16 @@ def _next_step(node: Node, sign: Scalar, grown: Scalar, longest: Scalar) -> Scal
     """Step past a root that the tangent foresees, so as to bracket it closely."""
     to_root = jnp.where((sign * node.slope < 0) & (node.drift != 0), -1.5 * node.drift / node.slope, 1)
     reply_limit = jnp.maximum(3 * longest / jnp.abs(node.velocity).max(), _JUMP_SHARE * longest)
-    return jnp.maximum(jnp.minimum(jnp.minimum(grown, longest), jnp.minimum(jnp.abs(to_root), reply_limit)), _SHORTEST / 2)
+    return jnp.maximum(
+        jnp.minimum(jnp.minimum(grown, longest), jnp.minimum(jnp.abs(to_root), reply_limit)), _SHORTEST / 2
+    )
 
 
 def _record(result: Marched, emit: Truth, root: Roots) -> Marched:
     here = emit & (np.arange(len(result.roots.t)) == result.count)
-    roots = [jnp.where(here.reshape(-1, *[1] * jnp.ndim(new)), new, old) for new, old in zip(root, result.roots, strict=True)]
+    roots = [
+        jnp.where(here.reshape(-1, *[1] * jnp.ndim(new)), new, old) for new, old in zip(root, result.roots, strict=True)
+    ]
     return result._replace(roots=Roots(*roots), count=result.count + emit)
 
 
@@ -173,7 +179,11 @@ def march(
         if not hasty:
             narrow = (right.t - left.t <= ROUNDING * right.t) | (right.t <= 4 * EDGE)
             pinched = active & ~passed & ~seen.untested & (right.t <= 1) & narrow
-            root, left, passed = select(pinched, _between(left, right), root), select(pinched, right, left), passed | pinched
+            root, left, passed = (
+                select(pinched, _between(left, right), root),
+                select(pinched, right, left),
+                passed | pinched,
+            )
         begins_level = seen.level & ((state.left.t < 0) | (state.sign != 0))
         result = _record(result._replace(flags=flags, flat_ends=flat_ends), passed | seen.at_end | begins_level, root)
 
@@ -196,7 +206,9 @@ def march(
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
     start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, result)
     end = repeat(step, batched_like(start, guess), lambda count, state: (state.trial >= 0) & (count < budget))
-    trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(Flag.OVERFLOW, end.result.count > capacity)
+    trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(
+        Flag.OVERFLOW, end.result.count > capacity
+    )
     return end.result._replace(flags=end.result.flags | trouble)
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..numerics.control import is_traced
+from ..numerics.implicit import without_derivative
 from . import tables
 from .status import Coverage, Status
 
@@ -56,7 +57,10 @@ def _item(stacked: Equilibrium, count: Array, index: Array) -> Equilibrium:
     index, axis = jnp.where(index < 0, index + count, index), count.ndim
     if axis:
         return jax.vmap(_item)(stacked, count, index)
-    return blank_unless((index >= 0) & (index < count), jax.tree.map(lambda x: x[index], stacked))
+    listed, item = (index >= 0) & (index < count), jax.tree.map(lambda x: x[index], stacked)
+    return jax.tree.map(
+        lambda x, y: without_derivative(x, ~listed, y) if x.dtype == float else x, blank_unless(listed, item), item
+    )
 
 
 class Equilibria(eqx.Module):
@@ -79,7 +83,9 @@ class Equilibria(eqx.Module):
     def __len__(self) -> int:
         count = lax.stop_gradient(self.count) if is_traced(self.count) else self.count
         if is_traced(count) or count.ndim:
-            raise TypeError("Under jit or vmap the number of equilibria is not one known value. Use `.count`, and index.")
+            raise TypeError(
+                "Under jit or vmap the number of equilibria is not one known value. Use `.count`, and index."
+            )
         return int(count)
 
     def __iter__(self) -> Iterator[Equilibrium]:

@@ -113,7 +113,21 @@ class _Scan(NamedTuple):
             flags |= flag(Flag.UNRESOLVED, tied | jnp.isinf(value) | jnp.isinf(local.values[self.other]))
         slack = jnp.abs(project(local.bound_slack()[0][mine])) + 1e-13 * rounding
         size = jnp.abs(own) + jnp.abs(indirect) + rounding
-        return Node(t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags, True, True)
+        return Node(
+            t,
+            jnp.nan_to_num(drift),
+            own + indirect,
+            reply,
+            velocity,
+            value,
+            size,
+            slack,
+            tied,
+            firmness,
+            flags,
+            True,
+            True,
+        )
 
     def hasty_node(self, t: Scalar, guess: Point) -> Node:
         """For two smooth choosers on intervals: one Newton step on the reply comes free with the slope."""
@@ -121,7 +135,10 @@ class _Scan(NamedTuple):
 
         def gradients(t: Scalar, y: Scalar) -> list[Scalar]:
             profile = self.profile(None, t, pure(y[None]))
-            return [value_and_slope(self.problem.objective(i, profile, self.p), x)[1] for i, x in ((self.side, t), (self.other, y))]
+            return [
+                value_and_slope(self.problem.objective(i, profile, self.p), x)[1]
+                for i, x in ((self.side, t), (self.other, y))
+            ]
 
         # Both objectives are read at one point, so that XLA can share what they have in common.
         at, one = jnp.clip(t, EDGE, 1 - EDGE), jnp.ones(())
@@ -210,7 +227,14 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
 
     def lane(edge: Edge) -> tuple[Marched, Bool[Array, " 2"]]:
-        marched = march(lambda t, guess: this.node(edge, t, guess), batched_like(this.first_guess(edge), (dict(p), edge)), effort, budget, capacity, plan.hasty)
+        marched = march(
+            lambda t, guess: this.node(edge, t, guess),
+            batched_like(this.first_guess(edge), (dict(p), edge)),
+            effort,
+            budget,
+            capacity,
+            plan.hasty,
+        )
         if not plan.careful:  # Any flat reply is flagged already.
             return marched, jnp.zeros(2, bool)
         refuted = lax.cond(

@@ -44,18 +44,26 @@ def each_slot(
     @rows.def_vmap
     def batched(size: int, is_batched: list[Any], slots: Any, shared: Any, wanted: Array) -> tuple[Array, bool]:
         def flat(x: Array, has_axis: bool) -> Array:
-            return (x if has_axis else jnp.broadcast_to(x, (size, *x.shape))).reshape(size * count, *x.shape[1 + has_axis :])
+            return (x if has_axis else jnp.broadcast_to(x, (size, *x.shape))).reshape(
+                size * count, *x.shape[1 + has_axis :]
+            )
 
         slots, wanted = jax.tree.map(flat, (slots, wanted), (is_batched[0], is_batched[2]))
         chunk = size // _CHUNKS_PER_TILE if size % _CHUNKS_PER_TILE == 0 and size >= 256 else size
         places = jnp.cumsum(wanted) - 1
-        sources = jnp.zeros(size * count, int).at[jnp.where(wanted, places, size * count)].set(np.arange(size * count), mode="drop")
+        sources = (
+            jnp.zeros(size * count, int)
+            .at[jnp.where(wanted, places, size * count)]
+            .set(np.arange(size * count), mode="drop")
+        )
         axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, is_batched[1])
 
         def fill(k: Array, done: Array) -> Array:
             at = lax.dynamic_slice_in_dim(sources, k * chunk, chunk)
             theirs = jax.tree.map(lambda x, has_axis: x[at // count] if has_axis else x, shared, is_batched[1])
-            return lax.dynamic_update_slice_in_dim(done, jax.vmap(row, (0, axes))(take(slots, at), theirs), k * chunk, 0)
+            return lax.dynamic_update_slice_in_dim(
+                done, jax.vmap(row, (0, axes))(take(slots, at), theirs), k * chunk, 0
+            )
 
         done = repeat(fill, jnp.zeros((size * count, width)), lambda k, _: k * chunk <= places[-1])
         return done[jnp.maximum(places, 0)].reshape(size, count, width), True

@@ -13,20 +13,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..numerics.ascent import climb_many, is_held, step_size
-from ..numerics.control import batched_like, repeat, select
+from ..numerics.ascent import climb_many
+from ..numerics.control import batched_like, repeat, select, take
 from ..numerics.domain import Domain, Point
-from ..numerics.linear import invert, restrict
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
 from ..problem.choosers import Mixture, Problem, Profile, pure
 from .candidates import Candidates, canonical, concatenate, distinct
-from .conditions import linearise
 from .plan import COARSE_GRID, EXHAUSTIVE, Method, Plan
+from .polish import polish
+from .status import Flag, flag
 
 _BATCH = 16
 _ROUNDS = 4
-_NEWTON_STEPS = 60
 
 
 def _patterns(problem: Problem, method: Method) -> Int[np.ndarray, "pattern chooser"]:
@@ -52,6 +51,7 @@ class _Seeds(NamedTuple):
     targets: tuple[Float[Array, "slot dim"], ...]  # For each chooser, the opposing points that its atoms answer.
     sizes: Int[Array, " chooser"]
     variant: Int[Array, ""]
+    chances: Float[Array, " 4"]
 
 
 def _seeds(problem: Problem, method: Method) -> _Seeds:
@@ -61,7 +61,9 @@ def _seeds(problem: Problem, method: Method) -> _Seeds:
     def atoms(domain: Domain, slots: int, seed: int) -> np.ndarray:
         if domain.is_finite and slots <= domain.levels[0]:
             return np.array([rng.choice(domain.levels[0], slots, replace=False) for _ in index], float)[..., None]
-        return np.stack([domain.scatter(EXHAUSTIVE, seed + slot) for slot in range(slots)], 1)
+        # Sobol sequences with different seeds move in step, so each is shuffled within batches.
+        orders = [rng.permuted(index.reshape(-1, _BATCH), axis=1).ravel() for _ in range(slots)]
+        return np.stack([domain.scatter(EXHAUSTIVE, seed + slot)[order] for slot, order in enumerate(orders)], 1)
 
     def mixture(i: int) -> Mixture:
         slots = method.slots[i]
@@ -69,17 +71,23 @@ def _seeds(problem: Problem, method: Method) -> _Seeds:
         return Mixture(jnp.asarray(atoms(problem.domains[i], slots, 100 * i)), weights / weights.sum(1, keepdims=True))
 
     targets = tuple(atoms(problem.domains[1 - i], method.slots[i], 1000 + 100 * i) for i in (0, 1))
-    return jax.tree.map(jnp.asarray, _Seeds((mixture(0), mixture(1)), targets, sizes, rng.integers(0, 6, EXHAUSTIVE)))
+    return jax.tree.map(
+        jnp.asarray,
+        _Seeds((mixture(0), mixture(1)), targets, sizes, rng.integers(0, 6, EXHAUSTIVE), rng.random((EXHAUSTIVE, 4))),
+    )
 
 
 def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
     """Move a scattered profile onto peaks. Variants differ in who replies, and for how many rounds."""
 
-    def reply(i: int, profile: Profile, near: Point) -> Point:
+    def reply(i: int, profile: Profile, near: Point) -> tuple[Array, Array]:
+        """The highest peaks in order, and which of them exist."""
         f, domain = problem.objective(i, profile, p), problem.domains[i]
         if plan.single[i] and not domain.is_interval:
-            return climb_many(f, domain, domain.clip(jnp.clip(near, 0.02, 0.98)))[0]
-        return find_peaks(f, domain, COARSE_GRID).best
+            return climb_many(f, domain, domain.clip(jnp.clip(near, 0.02, 0.98)))[0][None], jnp.ones(1, bool)
+        peaks = find_peaks(f, domain, COARSE_GRID, keep=len(profile[i].weights))
+        values, order = lax.top_k(peaks.values, len(profile[i].weights))
+        return peaks.points[order], values > -jnp.inf
 
     def update(i: int, turn: Array, profile: Profile) -> Profile:
         own, other, mixes = profile[i], profile[1 - i], seeds.sizes[i] > 1
@@ -88,11 +96,10 @@ def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
             rival = select(mixes, pure(target).padded(len(other.weights)), other)
             return (own, rival) if i == 0 else (rival, own)
 
-        if problem.domains[i].is_finite:  # The points that are nearly best together are the likely supports.
-            values = jax.vmap(problem.objective(i, against(seeds.targets[i][0]), p))(problem.domains[i].grid(0))
-            atoms = lax.top_k(values, len(own.weights))[1].astype(float)[:, None]
-        else:
-            atoms = jax.vmap(lambda target, near: reply(i, against(target), near))(seeds.targets[i], own.atoms)
+        peaks, exist = jax.vmap(lambda target, near: reply(i, against(target), near))(seeds.targets[i], own.atoms)
+        # A likely support is the best peaks against one point, or the best peak against each of several.
+        together = exist[0] & ((seeds.variant > 3) | problem.domains[i].is_finite)
+        atoms = jnp.where(together[:, None], peaks[0], peaks[:, 0])
         iterates = seeds.variant % 3 == 2
         follows = (turn == 1) & ((seeds.sizes[1 - i] > 1) | (seeds.variant % 3 == i))
         moves = jnp.where(mixes, (turn == 0) & (seeds.variant > 1), follows | iterates)
@@ -103,57 +110,52 @@ def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
     return tuple(map(canonical, profile))
 
 
-def _stop_short(domain: Domain, old: Point, new: Point) -> Point:
-    """Approach a bound in stages, since from a barrier Newton's method returns only slowly."""
-    low, high = jnp.where(old < 1e-4, 0, old / 10), jnp.where(old > 1 - 1e-4, 1, 1 - (1 - old) / 10)
-    return domain.clip(jnp.where(domain.continuous, jnp.where(new < 0, low, jnp.where(new > 1, high, new)), old))
+def _between_known(problem: Problem, plan: Plan, known: Candidates, seeds: _Seeds) -> Profile:
+    """A start made from two equilibria. An unstable one often lies between them, and a close twin beside one."""
+    picks = (seeds.chances[:2] * known.found.sum()).astype(int)
+    share, unite = jnp.where(seeds.chances[2] < 0.7, 0.5, 1.4 * seeds.chances[3] - 0.2), seeds.variant % 2 == 1
 
-
-def polish(problem: Problem, start: Profile, p: Params) -> tuple[Profile, Bool[Array, ""]]:
-    """Newton's method with the supports fixed. Also says whether it converged."""
-    State = tuple[Profile, Array, Array, Array]
-
-    def step(count: Array, state: State) -> State:
-        profile, last, finished, _ = state
-        local = linearise(problem, profile, (None,) * len(profile), p)
-        free = local.movable & ~is_held(local.position, local.residual)
-        full = invert(restrict(local.matrix, free))[0] @ jnp.where(free, local.residual, 0)
-        size = step_size(local.position, full)
-        target = local.layout.move(profile, local.layout.split(full))
-        to_zero = [jnp.where(n.weights < o.weights, o.weights / (o.weights - n.weights), 2).min() for o, n in zip(profile, target, strict=True)]
-        length = jnp.minimum(jnp.minimum(1, 0.9 * jnp.array(to_zero).min()), 0.4 / jnp.abs(full).max())
-        moved = tuple(
-            canonical(Mixture(jax.vmap(lambda x, y, d=domain: _stop_short(d, x, y))(old.atoms, new.atoms), new.weights))
-            for domain, old, new in zip(problem.domains, profile, local.layout.move(profile, local.layout.split(length * full)), strict=True)
+    def combine(i: int) -> Mixture:
+        domain, (first, second) = problem.domains[i], (take(known.profiles[i], pick) for pick in picks)
+        jitter = jnp.where(picks[0] == picks[1], 0.1 * seeds.chances[3] ** 2, 0) * (
+            seeds.profile[i].atoms - first.atoms
         )
-        converged = (size < 1e-10) | ((size < 1e-8) & (size > last / 2))
-        vanishing = jnp.array([((m.weights > 0) & (m.weights < 1e-10)).any() for m in profile]).any()
-        return select(finished, state, (moved, size, converged | vanishing | ~jnp.isfinite(size), converged & ~vanishing))
+        atoms = jnp.where(domain.continuous, first.atoms + share * (second.atoms - first.atoms) + jitter, first.atoms)
+        blend = Mixture(jax.vmap(domain.clip)(atoms), first.weights)
+        if plan.single[i]:
+            return blend
+        # Or give the first equilibrium one more atom, from the second.
+        spare = np.arange(len(first.weights)) == (first.weights > 0).sum()
+        weights = jnp.where(spare, first.weights.max(), first.weights)
+        union = Mixture(jnp.where(spare[:, None], second.atoms[0], first.atoms), weights / weights.sum())
+        return canonical(select(unite & (jnp.abs(first.atoms - second.atoms[0]).max(1).min() > 1e-2), union, blend))
 
-    no = jnp.array(False)
-    profile, _, _, converged = repeat(step, batched_like((start, jnp.array(jnp.inf), no, no), (start, dict(p))), lambda n, s: ~s[2] & (n < _NEWTON_STEPS))
-    return profile, converged & ~jnp.array([_has_twin_atoms(m) for m in profile]).any()
-
-
-def _has_twin_atoms(mixture: Mixture) -> Bool[Array, ""]:
-    used = mixture.weights > 0
-    close = jnp.abs(mixture.atoms[:, None] - mixture.atoms).max(-1) < 1e-6
-    return (close & used & used[:, None] & np.tri(len(used), k=-1, dtype=bool)).any()
+    return tuple(map(combine, range(len(problem.choosers))))
 
 
-def from_starts(problem: Problem, plan: Plan, method: Method, known: Candidates | None, p: Params, effort: Array) -> Candidates:
-    """Add to `known` what `effort` starts find."""
-    seeds = _seeds(problem, method)
+def from_starts(
+    problem: Problem, plan: Plan, method: Method, known: Candidates | None, p: Params, effort: Array
+) -> Candidates:
+    """Add to `known` what at least `effort` starts find. They go on until the later half of them finds nothing new."""
+    table, most = _seeds(problem, method), EXHAUSTIVE // _BATCH
+    State = tuple[Candidates, Array]
 
-    def run(index: Array) -> tuple[Profile, Array]:
-        start = _begin(problem, plan, jax.tree.map(lambda x: x[index], seeds), p)
-        return polish(problem, start, p)
+    def unfinished(batch: Array, state: State) -> Bool[Array, ""]:
+        wanted = (batch * _BATCH < effort) | (batch < 2 * state[1])
+        return wanted & (batch < most) & (state[0].flags & int(Flag.OVERFLOW | Flag.INVALID) == 0)
 
-    def add_batch(batch: Array, so_far: Candidates) -> Candidates:
-        new = Candidates(*jax.vmap(run)(batch * _BATCH + jnp.arange(_BATCH)), so_far.flags)
-        return distinct(concatenate([so_far, new], method.slots), plan.capacity)
+    def add_batch(batch: Array, state: State) -> State:
+        so_far, seeds = state[0], take(table, batch * _BATCH + jnp.arange(_BATCH))
+        fresh = jax.vmap(lambda x: _begin(problem, plan, x, p))(seeds)
+        derived = jax.vmap(lambda x: _between_known(problem, plan, so_far, x))(seeds)
+        starts = jax.tree.map(lambda *x: jnp.concatenate(x), fresh, derived)
+        new = Candidates(*jax.vmap(lambda start: polish(problem, start, p))(starts), so_far.flags)
+        merged = distinct(concatenate([so_far, new], method.slots), plan.capacity)
+        latest = jnp.where(merged.found.sum() > so_far.found.sum(), batch + 1, state[1])
+        return select(unfinished(batch, state), (merged, latest), state)
 
     if known is None:
-        blank = jax.tree.map(lambda x: jnp.repeat(x[:1], plan.capacity, 0), seeds.profile)
+        blank = jax.tree.map(lambda x: jnp.repeat(x[:1], plan.capacity, 0), table.profile)
         known = Candidates(blank, jnp.zeros(plan.capacity, bool), jnp.zeros((), int))
-    return lax.fori_loop(0, (effort + _BATCH - 1) // _BATCH, add_batch, known)
+    found, latest = repeat(add_batch, batched_like((known, jnp.zeros((), int)), dict(p)), unfinished)
+    return found._replace(flags=found.flags | flag(Flag.UNRESOLVED, 4 * latest > 3 * most))

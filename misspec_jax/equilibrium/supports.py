@@ -76,7 +76,9 @@ def enumerate_supports(problem: Problem, largest: int, capacity: int, p: Params)
 
         def examine(index: Array) -> tuple[tuple[Mixture, ...], Array, Array]:
             both = [vertex(i, index) for i in (0, 1)]
-            profile = tuple(Mixture(s[:, None].astype(float), v.weights) for s, v in zip(supports(index), both, strict=True))
+            profile = tuple(
+                Mixture(s[:, None].astype(float), v.weights) for s, v in zip(supports(index), both, strict=True)
+            )
             found = jnp.array([v.feasible & (v.weights > 0).all() for v in both]).all()
             return profile, found, jnp.array([v.feasible & (v.replies.sum() > (v.weights > 0).sum()) for v in both])
 
@@ -91,4 +93,6 @@ def enumerate_supports(problem: Problem, largest: int, capacity: int, p: Params)
         return compact(Candidates(profiles, found, degenerate), min(capacity, count))
 
     found = concatenate([of_size(k) for k in range(1, largest + 1)], (largest, largest))
-    return found._replace(flags=found.flags | flag(Flag.INVALID, jnp.isnan(tables[0]).any() | jnp.isnan(tables[1]).any()))
+    return found._replace(
+        flags=found.flags | flag(Flag.INVALID, jnp.isnan(tables[0]).any() | jnp.isnan(tables[1]).any())
+    )

@@ -55,7 +55,9 @@ def _at_pairs(problem: Problem, rows: int, f: Callable[[Profile], Any]) -> Any:
     """`f` at every combination of a few pure choices."""
     points = [_opposing(domain, rows) for domain in problem.domains]
     pairs = np.indices([len(x) for x in points]).reshape(len(points), -1)
-    return jax.vmap(lambda *choices: f(tuple(map(pure, choices))))(*(x[at] for x, at in zip(points, pairs, strict=True)))
+    return jax.vmap(lambda *choices: f(tuple(map(pure, choices))))(
+        *(x[at] for x, at in zip(points, pairs, strict=True))
+    )
 
 
 def _mixes_into_a_valley(values: Float[Array, "row line place"]) -> Bool[Array, ""]:
@@ -88,7 +90,9 @@ def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Si
     if problem.domains[i].is_finite:
         return Side(undefined, sighting(jnp.zeros(values.shape, bool)), jnp.array(False), hopeless, values)
     valley = sighting(jnp.broadcast_to(has_valley(values)[..., None], values.shape))
-    robust = ~valley.seen & ~_mixes_into_a_valley(values[:: max(1, len(values) // 8)]) & problem.domains[i].continuous.all()
+    robust = (
+        ~valley.seen & ~_mixes_into_a_valley(values[:: max(1, len(values) // 8)]) & problem.domains[i].continuous.all()
+    )
     return Side(undefined, valley, robust, hopeless, values)
 
 
@@ -124,7 +128,9 @@ class Probe(NamedTuple):
 
 def probe(problem: Problem, level: int, p: Params) -> Probe:
     """A fine survey, from which a plan is made."""
-    rows, finest = (17, RESOLUTIONS[-1]) if problem.footprint < 50 else (9, RESOLUTIONS[2 if problem.footprint < 2000 else 0])
+    rows, finest = (
+        (17, RESOLUTIONS[-1]) if problem.footprint < 50 else (9, RESOLUTIONS[2 if problem.footprint < 2000 else 0])
+    )
     with care(Care(level, audit=False)):
         sides = [_look(problem, i, rows, finest, p) for i in (0, 1)]
         flags = _audit_widely(problem, p)

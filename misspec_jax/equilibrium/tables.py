@@ -24,7 +24,11 @@ def show(point: Any) -> str:
 def _mixture(atoms: Any, weights: Any) -> list[str]:
     used = np.flatnonzero(np.asarray(weights) != 0)
     shown = [show(jax.tree.map(lambda x, i=i: x[i], atoms)) for i in used]
-    return shown if len(used) == 1 else [f"{atom} with weight {show(weights[i])}" for atom, i in zip(shown, used, strict=True)]
+    return (
+        shown
+        if len(used) == 1
+        else [f"{atom} with weight {show(weights[i])}" for atom, i in zip(shown, used, strict=True)]
+    )
 
 
 def text(equilibria: list[Any]) -> str:

@@ -58,7 +58,9 @@ def _stand_hastily(i: int, x: Scalar, value: Scalar, others: Float[Array, " grid
     before, after = others[:-1], others[1:]
     ordered = ((places[1:] > x) | (before < after)) & ((places[:-1] < x) | (before > after))
     excess = jnp.where(ordered, jnp.maximum(before, after) - value, jnp.inf).max()
-    return Standing(value, jnp.maximum(excess, 0), noise, scale, jnp.array(False), flag(Flag.SECOND_PEAK << i, ~(excess <= noise)))
+    return Standing(
+        value, jnp.maximum(excess, 0), noise, scale, jnp.array(False), flag(Flag.SECOND_PEAK << i, ~(excess <= noise))
+    )
 
 
 def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, p: Params, error: Scalar) -> Standing:

@@ -13,7 +13,9 @@ from ..problem.parameters import with_defaults
 def monopolist(**params: Any) -> Model:
     """Mean sales are `low_price_sales` or `high_price_sales`. She believes them to be theta[0] - theta[1] * price."""
     return Model(
-        truth=lambda a, p: dist.Normal(jnp.where(a == p["low_price"], p["low_price_sales"], p["high_price_sales"]), 1.0),
+        truth=lambda a, p: dist.Normal(
+            jnp.where(a == p["low_price"], p["low_price_sales"], p["high_price_sales"]), 1.0
+        ),
         perceived=lambda theta, a, p: dist.Normal(theta[0] - theta[1] * a, 1.0),
         payoff=lambda a, y, p: a * y,
         actions=Finite(lambda p: [p["low_price"], p["high_price"]]),

@@ -19,7 +19,7 @@ from .implicit import displacement
 from .peaks import find_peaks, has_valley
 from .spaces import Space
 from .stationarity import find_kink, value_and_condition
-from .structure import SMOOTH, mark, marks, open_closure, roughness
+from .structure import JUMPY, SMOOTH, mark, marks, open_closure, roughness, sealed
 
 _mark_argmax, _mark_promise, _mark_search = mark("argmax"), mark("promise"), mark("approximate")
 _AUDIT_RESOLUTION = 17
@@ -47,10 +47,8 @@ def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = Fa
 
     traced = jax.make_jaxpr(objective)(jax.ShapeDtypeStruct((domain.dim,), float))
 
-    def _optimum(inputs: list[Any]) -> Point:
-        return _maximise(traced, domain, single_peaked, inputs)
-
-    u = jax.jit(_optimum)(traced.consts)
+    # It bends where it meets a bound, which its mark tells.
+    u = sealed(partial(_maximise, traced, domain, single_peaked))(traced.consts)
     settled = lax.stop_gradient(u)
     if not is_traced(settled) and jnp.isnan(settled).any():
         causes = "has a second peak although single_peaked=True, " * single_peaked
@@ -67,12 +65,11 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
     u = _mark_argmax(_search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)))
     if domain.is_finite:
         return u
-    kink = find_kink(f, u) if bends else None
+    kink = find_kink(f, u, roughness(traced, [True]) == JUMPY) if bends else None
 
     def conditions(step: Point, given: Any) -> Point:
         u, kink, inputs = given
-        condition = value_and_condition(partial(evaluate, inputs), domain, u, step, kink and kink.offset)[1]
-        return condition if kink is None else condition * jnp.where(kink.cliff, jnp.nan, 1)
+        return value_and_condition(partial(evaluate, inputs), domain, u, step, kink)[1]
 
     free = domain.movable(u) & (u > 0) & (u < 1)
     return domain.move(u, displacement(conditions, free, (u, kink, inputs)))

@@ -100,13 +100,19 @@ def climb_rough(f: Objective, start: Scalar, value: Scalar, low: ArrayLike = 0.0
         # A slope that points back to the best point agrees with the fall, and still gives a useful step.
         turn = fell & ~((slope * (best - x) > 0) & jnp.isfinite(here))
         after = _narrow(count, bracket, jnp.where(turn, best - x, slope), jnp.where(turn, 0, curve))
-        back = turn & active & (after.low >= after.high)
         rose = active & ~fell
-        after = after._replace(x=jnp.where(back, best, after.x))
-        return after, jnp.where(rose, x, best), jnp.where(rose, jnp.maximum(here, top), top)
+        best, top = jnp.where(rose, x, best), jnp.where(rose, jnp.maximum(here, top), top)
+        # A bracket that closes on a cliff must end on its high side.
+        sloped = (jnp.abs(slope) > 1e-9 * jnp.abs(curve)) & (room(x) > 2 * EDGE)
+        back = active & (after.low >= after.high) & (turn | sloped)
+        return after._replace(x=jnp.where(back, best, after.x)), best, top
 
     bracket = _Bracket(jnp.clip(start, EDGE, 1 - EDGE), jnp.asarray(low, float), jnp.asarray(high, float))
-    return repeat(step, batched_like((bracket, start, value), value), lambda count, s: (s[0].low < s[0].high) & (count < _MOST_STEPS))[0].x
+    return repeat(
+        step,
+        batched_like((bracket, start, value), value),
+        lambda count, s: (s[0].low < s[0].high) & (count < _MOST_STEPS),
+    )[0].x
 
 
 def is_held(u: Point, direction: Point) -> Bool[Array, " dim"]:
@@ -158,5 +164,9 @@ def climb_many(f: Objective, domain: Domain, start: Point, active: ArrayLike = T
 
     zero, infinite = jnp.zeros(domain.dim), jnp.array(jnp.inf)
     first = _Search(start, -infinite, zero, jnp.ones(()), infinite, jnp.array(False), ~jnp.asarray(active))
-    found = repeat(step, batched_like(first, (start, active)), lambda count, s: ~s.finished & (count < _MOST_STEPS + 4 * domain.dim))
+    found = repeat(
+        step,
+        batched_like(first, (start, active)),
+        lambda count, s: ~s.finished & (count < _MOST_STEPS + 4 * domain.dim),
+    )
     return domain.clip(domain.move(found.u, jnp.where(found.converged, found.direction, 0))), found.converged

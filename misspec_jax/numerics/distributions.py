@@ -15,10 +15,12 @@ from numpyro.distributions import constraints
 
 from .control import is_traced
 from .errors import ModelError
+from .structure import sealed
 
 Law = Any  # A NumPyro distribution. Its classes declare few of their attributes.
 
 MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
+_log_sum_exp = sealed(lambda x: jax.nn.logsumexp(x, -1))
 _SLACK = 1e-9  # Probabilities such as 1 - p - q miss their bounds by rounding.
 
 
@@ -76,7 +78,9 @@ def weigh(weight: Any, value: Any) -> Array:
     """`weight * value`, where what never happens counts for nothing even if its value is infinite or undefined."""
     finite = jnp.isfinite(value)
     # Finite values stay in the product at zero weight: they are its derivative in the weight.
-    return weight * jnp.where(finite, value, 0) + lax.stop_gradient(jnp.where(finite | (weight == 0), 0, weight * value))
+    return weight * jnp.where(finite, value, 0) + lax.stop_gradient(
+        jnp.where(finite | (weight == 0), 0, weight * value)
+    )
 
 
 def _log_success_and_failure(law: Law) -> tuple[Array, Array]:
@@ -125,6 +129,9 @@ def log_density(law: Law, y: Array) -> Array:
         return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) - _log_beta(a, b)
     if isinstance(law, dist.MultinomialProbs):
         return gammaln(law.total_count + 1.0) + (weigh(y, log(law.probs)) - gammaln(y + 1.0)).sum(-1)
+    if isinstance(law, MIXTURES) and not law.batch_shape:
+        parts = jnp.stack([log_density(part, y) for part in components(law)], -1)
+        return _log_sum_exp(parts + log(law.mixing_distribution.probs))
     return law.log_prob(y)
 
 
@@ -198,9 +205,10 @@ def factor(law: Law) -> tuple[list[Law], Callable[[list[Array]], Array]]:
     if not law.batch_shape and isinstance(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
         return normals, lambda z: law.loc + law.scale_tril @ jnp.stack(z)
     if not law.batch_shape and isinstance(law, dist.MultivariateStudentT):
-        return [dist.Chi2(law.df), *normals], lambda z: (
-            law.loc + law.scale_tril @ jnp.stack(z[1:]) * jnp.sqrt(law.df / z[0])
-        )
+        return [
+            dist.Chi2(law.df),
+            *normals,
+        ], lambda z: law.loc + law.scale_tril @ jnp.stack(z[1:]) * jnp.sqrt(law.df / z[0])
     if not law.batch_shape and isinstance(law, dist.Dirichlet):
         alpha = law.concentration
 

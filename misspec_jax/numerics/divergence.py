@@ -11,15 +11,25 @@ from jaxtyping import Array
 
 from . import distributions
 from .ascent import Scalar
+from .control import is_traced
 from .distributions import Law, log, log_density, weigh
 from .expectation import integrate
+from .structure import mark
 
+_mark_cliff = mark("cliff")
 _GAUSSIAN = dist.MultivariateNormal | dist.LowRankMultivariateNormal
 
 
 def kl(p: Law, q: Law) -> Scalar:
     """Infinite if `q` rules out something that `p` allows."""
     p, q = distributions.unwrap(p), distributions.unwrap(q)
+    value = _on_common_support(p, q)
+    if distributions.is_discrete(p):
+        return value
+    return jnp.where(_escapes(p, q), jnp.inf, _mark_cliff(value) if is_traced(distributions.bounds(q)) else value)
+
+
+def _on_common_support(p: Law, q: Law) -> Scalar:
     if (exact := _closed_form(p, q)) is not None:
         return exact.sum()
     if p.batch_shape and p.batch_shape == q.batch_shape:
@@ -28,10 +38,8 @@ def kl(p: Law, q: Law) -> Scalar:
     if isinstance(q, dist.Normal | _GAUSSIAN) and (known := distributions.moments(p, 2)) is not None:
         return _gaussian_surprise(q, *known) + integrate(p, lambda y: _log_joint(p, y))
     if isinstance(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
-        value = q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
-    else:
-        value = integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
-    return jnp.where(_escapes(p, q), jnp.inf, value)
+        return q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
+    return integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
 
 
 def _log_joint(law: Law, y: Array) -> Scalar:
@@ -43,8 +51,6 @@ def _log_joint(law: Law, y: Array) -> Scalar:
 
 def _escapes(p: Law, q: Law) -> Array | bool:
     """Whether a continuous `p` reaches beyond the support of `q`, by however little."""
-    if distributions.is_discrete(p):
-        return False
     escapes = False
     for sign, mine, theirs in zip((1, -1), distributions.bounds(p), distributions.bounds(q), strict=True):
         if theirs is not None:
@@ -78,6 +84,8 @@ def _closed_form(p: Law, q: Law) -> Array | None:
         return jnp.where(p.total_count == q.total_count, value, jnp.inf)
     if both(dist.Poisson):
         return _relative_entropy(p.rate, log(q.rate)) + q.rate - p.rate
+    if both(dist.Uniform):
+        return jnp.log((q.high - q.low) / (p.high - p.low))
     if both(dist.Exponential):
         return q.rate / p.rate - 1 - jnp.log(q.rate / p.rate)
     if isinstance(p, dist.Gamma | dist.Exponential) and isinstance(q, dist.Gamma | dist.Exponential):

@@ -20,7 +20,9 @@ def displacement(conditions: Callable[[Vector, Any], Vector], free: Bool[Array, 
 
 
 @partial(displacement.defjvp, symbolic_zeros=True)
-def _displacement_jvp(conditions: Callable[[Vector, Any], Vector], primals: Any, tangents: Any) -> tuple[Vector, Vector]:
+def _displacement_jvp(
+    conditions: Callable[[Vector, Any], Vector], primals: Any, tangents: Any
+) -> tuple[Vector, Vector]:
     free, inputs = primals
     v = displacement(conditions, free, inputs)
     leaves, tree = jax.tree.flatten(inputs)

@@ -18,14 +18,16 @@ from . import distributions
 from .control import is_traced
 from .distributions import Law
 from .implicit import displacement
-from .structure import mark, open_closure, switches
+from .structure import degree, mark, open_closure, switches
+
+Map = Callable[[Array], Array]
 
 FINEST = 4  # Each level doubles the nodes of a continuous rule, and quadruples those of a count.
 _mark_approximate = mark("approximate")
 _NORMAL_EDGES = np.arcsinh([1.2, 2.4, 3.8, 5.5, 8, 12, 20, 34])
 _EDGES = np.array([0.6, 1.2, 1.8, 2.4, 3.1, 4, 5.2, 7])
 _HEAVY_EDGES = np.array([*_EDGES, 10, 15, 24, 42, 80, 140, 230])
-_NEGLIGIBLE, _REMOTE = -600.0, -150.0  # Log weights: of a node that is dropped, and of one that must not matter.
+_NEGLIGIBLE, _REMOTE = -600.0, -450.0  # Log weights: of a node that is dropped, and of one that must not matter.
 _MOST_ENUMERATED = 2048
 
 
@@ -76,12 +78,13 @@ def _centre_and_spread(law: Law) -> tuple[Array, Array]:
     return jnp.where(known, mean, centre), jnp.where(known, jnp.sqrt(jnp.sum(jnp.asarray(variance))), spread)
 
 
-def _chart(law: Law) -> tuple[Callable[[Array], Array], np.ndarray]:
-    """An increasing map from the real line onto the support, and the edges of the panels on its positive half."""
+def _chart(law: Law) -> tuple[Map, Map, np.ndarray]:
+    """An increasing map from the real line onto the support, its inverse, and the panels' edges above 0."""
     low, high = distributions.bounds(law)
     centre, spread = lax.stop_gradient(_centre_and_spread(law))
     if low is None and high is None:
-        return lambda t: centre + spread * jnp.sinh(t), _NORMAL_EDGES if isinstance(law, dist.Normal) else _HEAVY_EDGES
+        edges = _NORMAL_EDGES if isinstance(law, dist.Normal) else _HEAVY_EDGES
+        return lambda t: centre + spread * jnp.sinh(t), lambda y: jnp.arcsinh((y - centre) / spread), edges
 
     def distance(gap: Array) -> Array:
         return lax.stop_gradient(jnp.where(gap > 0, gap, spread))
@@ -89,25 +92,39 @@ def _chart(law: Law) -> tuple[Callable[[Array], Array], np.ndarray]:
     def stretch(t: Array, width: Array) -> Array:
         return jnp.clip(jnp.minimum(width, 1) * jnp.sinh(t), -230, 230)
 
+    def shrink(x: Array, width: Array) -> Array:
+        return jnp.arcsinh(x / jnp.minimum(width, 1))
+
     if low is None or high is None:
         end, sign = (low, 1) if high is None else (high, -1)
         gap = distance(sign * (centre - end))
-        return lambda t: end + sign * gap * jnp.exp(sign * stretch(t, spread / gap)), _EDGES
+        return (
+            lambda t: end + sign * gap * jnp.exp(sign * stretch(t, spread / gap)),
+            lambda y: shrink(sign * jnp.log(sign * (y - end) / gap), spread / gap),
+            _EDGES,
+        )
     below, above = distance(centre - low), distance(high - centre)
     odds, width = jnp.log(below / above), spread / below + spread / above
-    return lambda t: low + (high - low) * jax.nn.sigmoid(odds + stretch(t, width)), _EDGES
+    return (
+        lambda t: low + (high - low) * jax.nn.sigmoid(odds + stretch(t, width)),
+        lambda y: shrink(jnp.log((y - low) / (high - y)) - odds, width),
+        _EDGES,
+    )
 
 
 def _subdivide(edges: np.ndarray, parts: int) -> np.ndarray:
     return np.interp(np.arange((len(edges) - 1) * parts + 1) / parts, np.arange(len(edges)), edges)
 
 
-def _panels(law: Law, branches: Callable[[Array], Array] | None, level: int) -> Rule:
-    chart, half = _chart(law)
+def _panels(law: Law, branches: Map | None, level: int) -> Rule:
+    chart, inverse, half = _chart(law)
     fixed = _subdivide(np.concatenate([-half[::-1], [0], half]), 2**level)
     edges = jnp.asarray(fixed)
     if branches is not None:
-        roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 + level)
+        if degree(jax.make_jaxpr(branches)(jnp.zeros(()))) <= 1:
+            roots = _roots_of_lines(branches, chart, inverse, half[-1])
+        else:
+            roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 + level)
         edges = jnp.sort(jnp.concatenate([edges, roots]))
     x, w = np.polynomial.legendre.leggauss(8 if level < 2 else 14)
     x, w = (x + 1) / 2, w / 2
@@ -128,7 +145,14 @@ def _panels(law: Law, branches: Callable[[Array], Array] | None, level: int) -> 
     return Rule(_mark_approximate(nodes), weights, (logs < _REMOTE) | (jnp.abs(t) > half[-2] + 0.5 * np.diff(half)[-1]))
 
 
-def _roots(f: Callable[[Array], Array], grid: np.ndarray, most: int) -> Float[Array, " root"]:
+def _roots_of_lines(f: Map, chart: Map, inverse: Map, reach: float) -> Float[Array, " root"]:
+    centre = lax.stop_gradient(chart(jnp.zeros(())))
+    values, slopes = jax.jvp(f, (centre,), (jnp.ones(()),))
+    found = jnp.abs(inverse(lax.stop_gradient(centre - values / slopes))) < reach
+    return jnp.where(found, inverse(centre - jnp.where(found, values, 0) / jnp.where(found, slopes, 1)), -reach)
+
+
+def _roots(f: Map, grid: np.ndarray, most: int) -> Float[Array, " root"]:
     """Up to `most` sign changes of each entry of `f`, differentiable. Spare slots hold the grid's first point."""
     call, inputs = open_closure(jax.make_jaxpr(f)(jnp.zeros(())))
     still = lax.stop_gradient(inputs)

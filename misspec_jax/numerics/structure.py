@@ -29,6 +29,7 @@ _JUMPS = {
     *("cond", "while", "scan"),
 }
 _ROUGH = _BENDS | _JUMPS
+_SEALED = "sealed_by_misspec"
 SMOOTH, KINKED, JUMPY = 1, 2, 3
 
 
@@ -40,6 +41,16 @@ def mark(name: str) -> Callable[[Any], Any]:
 
     identity.__name__ = f"misspec_{name}"
     return jax.jit(identity)
+
+
+def sealed(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, taken to be smooth whatever branches it uses inside."""
+
+    def call(*arguments: Any) -> Any:
+        return f(*arguments)
+
+    call.__name__ = _SEALED
+    return jax.jit(call)
 
 
 def open_closure(traced: ClosedJaxpr) -> tuple[Callable[[list[Any], Array], Array], list[Any]]:
@@ -89,7 +100,7 @@ def _propagate(jaxpr: Any, inputs: Sequence[float], rule: Callable[[Any, list[fl
             continue
         if (callee := _callee(equation)) is None:
             results = [rule(equation, given)] * len(equation.outvars)
-        elif equation.params.get("name") == "_optimum":  # An `argmax` bends at its bounds; `marks` tells of that.
+        elif equation.params.get("name") == _SEALED:
             results = [rule(None, given)] * len(equation.outvars)
         else:
             results = _grades(_propagate(callee.jaxpr, given, rule), callee.jaxpr.outvars)
@@ -169,6 +180,7 @@ def _switches(traced: Any, arguments: Sequence[Any], varying: Sequence[float]) -
         for equation in _live(jaxpr)
         if any(_grades(grades, equation.invars))
         and max(_grades(grades, equation.outvars)) > SMOOTH
+        and equation.params.get("name") != _SEALED
         and (_callee(equation) is not None or equation.primitive.name in _ROUGH)
     ]
     if not sites:

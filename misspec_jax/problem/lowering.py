@@ -88,6 +88,7 @@ def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
     with care(Care(0, audit=False)):
         whole = trace(lambda *x: (misfit(*x), gain(*x), reward(*x)), *arguments)
         written = trace(in_coordinates(_as_written), *arguments)
+    marks, varying = frozenset(structure.marks(whole)), [not beliefs.is_finite, not actions.is_finite]
     return Problem(
         choosers=(
             Chooser("actions", "utility" if given.utility else "payoff", given.actions, actions, act),
@@ -95,8 +96,8 @@ def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
         ),
         welfare=welfare,
         single_peaked=single_peaked,
-        roughness=structure.roughness(written, [not beliefs.is_finite, not actions.is_finite]),
-        marks=frozenset(structure.marks(whole)),
+        roughness=structure.JUMPY if "cliff" in marks else structure.roughness(written, varying),
+        marks=marks,
         footprint=structure.largest_array(whole),
     )
 
