@@ -16,8 +16,8 @@ from jaxtyping import Array, Int
 
 from ..equilibrium.derivative import attach
 from ..equilibrium.pipeline import search
-from ..equilibrium.slots import each_slot
 from ..equilibrium.plan import Plan, method
+from ..equilibrium.slots import each_slot
 from ..equilibrium.tables import named_leaves
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
@@ -61,12 +61,12 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
 
 def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort: Array) -> Tile:
     found = search(problem, plan, p, effort)
-    equilibrium, listed = found.judged.equilibrium, np.arange(plan.capacity) < found.count
+    equilibrium, listed = found.judged.equilibrium, jnp.arange(plan.capacity) < found.size
     values = {field.name: getattr(equilibrium, field.name) for field in fields(equilibrium)}
 
     def slopes(slot: Any, p: Params) -> dict[str, Any]:
         def means(moving: Params) -> dict[str, Any]:
-            attached = attach(problem, plan.care, *slot, {**p, **moving})
+            attached = attach(problem, plan.care, slot[0], slot[1], {**p, **moving})
             return {"d_action": attached.action, "d_belief": attached.belief}
 
         columns = jax.jacfwd(lambda *x: means(dict(zip(wrt, x, strict=True))), range(len(wrt)))(*(p[n] for n in wrt))
@@ -87,7 +87,7 @@ def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort
         )
 
     leaves = {name: blanked(leaf) for field, value in values.items() for name, leaf in named_leaves(field, value)}
-    return Tile({"count": found.count, "status": found.status, "flags": found.flags}, leaves)
+    return Tile({"count": found.size, "status": found.status, "flags": found.flags}, leaves)
 
 
 def _tile(problem: Problem, plan: Plan, wrt: tuple[str, ...], fixed: Params, swept: Params, effort: Array) -> Tile:

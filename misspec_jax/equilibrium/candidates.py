@@ -31,7 +31,7 @@ def concatenate(lists: list[Candidates], slots: tuple[int, ...]) -> Candidates:
 
 def first_places(chosen: Bool[Array, " n"], size: int) -> tuple[Int[Array, " size"], Bool[Array, " size"]]:
     """The indices of the first `size` true entries, and which of them are real."""
-    return jnp.nonzero(chosen, size=size)[0], np.arange(size) < chosen.sum()
+    return jnp.nonzero(chosen, size=size)[0], jnp.arange(size) < chosen.sum()
 
 
 def compact(candidates: Candidates, size: int) -> Candidates:

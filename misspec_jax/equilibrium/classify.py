@@ -25,14 +25,14 @@ class Character(NamedTuple):
     stationary: Truth  # Whether the first-order conditions hold, which values alone test only loosely.
     isolated: Truth
     regular: Truth
-    index: Int[Array, ""]
+    sign: Int[Array, ""]  # The index of the equilibrium: 1 or -1.
     stability: Int[Array, ""]
     free: Mask
 
 
 class _Reading(NamedTuple):
     sound: Truth
-    index: Array
+    sign: Array
     stability: Array
     inverse: Matrix
 
@@ -115,10 +115,10 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
     isolated, regular, stability = held.sound & ~weak.any(), held.sound & ~weak.any(), held.stability
     if plan.careful:
         loose = _read(problem, profile, local, free | weak)
-        isolated = held.sound & loose.sound & (held.index == loose.index)
+        isolated = held.sound & loose.sound & (held.sign == loose.sign)
         regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
-        split = jnp.where(loose.index < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
+        split = jnp.where(loose.sign < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
     stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
-    index = jnp.nan_to_num(held.index).astype(int)
+    index = jnp.nan_to_num(held.sign).astype(int)
     return Character(stationary, isolated, regular & strict, index, stability, free & ~weak)

@@ -44,7 +44,10 @@ def _faults(model: Model, theta: Any, a: Any, p: Params) -> dict[str, Any]:
         faults.append(
             ("`payoff` is NaN for some outcomes at {}. Narrow the spaces, or define it with jnp.where.", chance > 0)
         )
-        missing = "The expectation of `payoff` under `perceived` does not exist at {}: its tails are too heavy, or it is infinite. Bound the payoff, or use a distribution with thinner tails."
+        missing = (
+            "The expectation of `payoff` under `perceived` does not exist at {}: "
+            "its tails are too heavy or it is infinite. Bound the payoff, or use a distribution with thinner tails."
+        )
         faults.append((missing, ~(lowering.utility(given, theta, a, p) < jnp.inf)))
     source = "`divergence`" if given.divergence else "The KL divergence of `perceived` from `truth`"
     faults.append((f"{source} {undefined}", ~(lowering.divergence(given, theta, a, p) > -jnp.inf)))

@@ -29,7 +29,7 @@ class Judged(NamedTuple):
     equilibrium: Equilibrium
     anchor: Anchor
     passed: Bool[Array, ""]
-    index: Int[Array, ""]
+    sign: Int[Array, ""]
     flags: Flags
 
 
@@ -85,7 +85,7 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
     untied = ~acting.tied & ~fitting.tied
     flags |= flag(Flag.DEGENERATE, passed & ~(character.isolated & untied)) | flag(Flag.UNRESOLVED, astray & optimal)
     flags &= ~flag(Flag.UNRESOLVED, ~optimal)
-    flags |= flag(Flag.UNRESOLVED, plan.hasty and ~passed)
+    flags |= flag(Flag.UNRESOLVED, ~passed & (plan.hasty | (optimal & (not plan.careful))))
 
     equilibrium = Equilibrium(
         **mixtures(problem, profile, p),
@@ -100,4 +100,4 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
         regular=character.regular & untied,
         isolated=character.isolated & untied,
     )
-    return Judged(equilibrium, Anchor(profile, kinks, character.free), passed, character.index, flags), standings
+    return Judged(equilibrium, Anchor(profile, kinks, character.free), passed, character.sign, flags), standings

@@ -51,7 +51,7 @@ class Roots(NamedTuple):
 
 class Marched(NamedTuple):
     roots: Roots
-    count: Int[Array, ""]
+    size: Int[Array, ""]
     flags: Flags
     flat_ends: Bool[Array, " 2"]
 
@@ -109,11 +109,11 @@ def _next_step(node: Node, sign: Scalar, grown: Scalar, longest: Scalar) -> Scal
 
 
 def _record(result: Marched, emit: Truth, root: Roots) -> Marched:
-    here = emit & (np.arange(len(result.roots.t)) == result.count)
+    here = emit & (np.arange(len(result.roots.t)) == result.size)
     roots = [
         jnp.where(here.reshape(-1, *[1] * jnp.ndim(new)), new, old) for new, old in zip(root, result.roots, strict=True)
     ]
-    return result._replace(roots=Roots(*roots), count=result.count + emit)
+    return result._replace(roots=Roots(*roots), size=result.size + emit)
 
 
 class _Verdict(NamedTuple):
@@ -150,7 +150,7 @@ def _verdict(state: _State, node: Node, longest: Scalar) -> _Verdict:
     rejected = ~accepted & (~crossed | at_root)
     findings = [ready & x for x in (level, accepted, crossed, converged, at_end, rejected, jumped, untested, rising)]
     # Packed into one number, which is computed once.
-    code = once(sum(x * 2.0**bit for bit, x in enumerate([~ready, *findings]))).astype(int)
+    code = once(jnp.asarray(sum(x * 2.0**bit for bit, x in enumerate([~ready, *findings])))).astype(int)
     return _Verdict(*((code & 2**bit) != 0 for bit in range(len(_Verdict._fields))))
 
 
@@ -207,7 +207,7 @@ def march(
     start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, result)
     end = repeat(step, batched_like(start, guess), lambda count, state: (state.trial >= 0) & (count < budget))
     trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(
-        Flag.OVERFLOW, end.result.count > capacity
+        Flag.OVERFLOW, end.result.size > capacity
     )
     return end.result._replace(flags=end.result.flags | trouble)
 

@@ -1,15 +1,13 @@
 """One compiled search at one parameter value: propose, verify and classify, merge, and order."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from ..numerics.control import care, repeat, take
+from ..numerics.control import care
 from ..numerics.spaces import Params
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
 from .candidates import Candidates, concatenate, distinct, is_repeat
@@ -25,7 +23,7 @@ from .survey import check_plan
 
 class Found(NamedTuple):
     judged: Judged  # Batched over slots, the equilibria first and in order.
-    count: Int[Array, ""]
+    size: Int[Array, ""]
     flags: Flags
     status: Int[Array, ""]
 
@@ -69,7 +67,7 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     listed = candidates.found & judged.passed
     listed &= ~is_repeat((judged.anchor.profile[ACTION],), listed)
     if method(problem, plan).coverage != Coverage.ENUMERATED:
-        flags |= flag(Flag.UNRESOLVED, (flags == 0) & (jnp.where(listed, judged.index, 0).sum() != 1))
+        flags |= flag(Flag.UNRESOLVED, (flags == 0) & (jnp.where(listed, judged.sign, 0).sum() != 1))
     status = status_of(flags, problem.single_peaked)
     listed &= status < int(Status.INTEGRATION)
     return Found(unpack(rows[_order(problem, judged, listed)]), listed.sum(), flags, status)

@@ -50,9 +50,11 @@ class Method(NamedTuple):
         return Coverage.SAMPLED if self.starts else Coverage.SCANNED if self.scans else Coverage.ENUMERATED
 
 
-def first_plan(problem: Problem, single: tuple[bool, ...], capacity: int, **settings: int) -> Plan:
+def first_plan(
+    problem: Problem, single: tuple[bool, ...], capacity: int, resolution: int = COARSE_GRID, level: int = 0
+) -> Plan:
     lean = all(single) and all(d.is_interval for d in problem.domains) and problem.roughness <= SMOOTH
-    plan = Plan(single, not lean, capacity, **settings)
+    plan = Plan(single, not lean, capacity, resolution, level)
     return replace(plan, capacity=max(capacity, 16)) if method(problem, plan).starts else plan
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from ..numerics.quadrature import FINEST
 from ..numerics.spaces import Params
@@ -31,11 +30,11 @@ def probe_finely(problem: Problem, p: Params) -> tuple[Probe, int]:
 def plan_from(problem: Problem, probes: Sequence[tuple[Probe, int]], capacity: int) -> Plan:
     """A plan that suits every surveyed parameter value at which the model is defined."""
     usable = [(seen, level) for seen, level in probes if not seen.flags and not any(s.seen for s in seen.undefined)]
-    single = np.all([promised(problem), *(seen.single for seen, _ in usable)], axis=0)
+    single = tuple(map(all, zip(promised(problem), *(seen.single for seen, _ in usable), strict=True)))
     if problem.single_peaked and not all(d.is_interval for d in problem.domains):
         single = promised(problem)
     resolution = max((int(seen.resolution) for seen, _ in usable), default=33)
     if any(d.is_interval and not one for d, one in zip(problem.domains, single, strict=True)):
         resolution = max(resolution, 129)
     level = max((level for _, level in usable), default=0)
-    return first_plan(problem, tuple(map(bool, single)), capacity, resolution=resolution, level=level)
+    return first_plan(problem, single, capacity, resolution=resolution, level=level)

@@ -103,4 +103,4 @@ class Equilibria(eqx.Module):
         count, status = len(self), Status(int(self.status))
         title = f"{count} equilibri{'um' if count == 1 else 'a'} ({Coverage(int(self.coverage)).name.lower()})"
         note = f"status: {status.name}" + (f". {status.meaning}" if status else "")
-        return "\n".join(filter(None, [f"{title}, {note}", count and tables.text(list(self))]))
+        return f"{title}, {note}" + (f"\n{tables.text(list(self))}" if count else "")

@@ -20,7 +20,6 @@ from ..numerics.domain import EDGE, Domain, Point
 from ..numerics.linear import FLAT, restrict, roundness, uphill
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
-from ..numerics.structure import SMOOTH
 from ..problem.choosers import Mixture, Problem, Profile, pure
 from .candidates import Candidates
 from .conditions import find_kinks, linearise
@@ -103,7 +102,7 @@ class _Scan(NamedTuple):
             tied |= roundness(local.matrix[theirs, theirs], free | local.is_weak()[theirs]) == 0
             if self.plan.careful and edge is None:
                 firmness = jnp.where(free.any() & ~tied, _firmness(pivots, free, local.values[self.other][0]), jnp.nan)
-        value = values[0] if edge is None else jnp.zeros(())
+        value = values.max()
         own, indirect, velocity = (jnp.nan_to_num(x, posinf=0, neginf=0) for x in (own, indirect, velocity))
         rounding = 0 if edge is None else jnp.nan_to_num(jnp.abs(values), posinf=0).sum()
         undefined = jnp.isnan(drift) & (value > -jnp.inf)
@@ -246,7 +245,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
 
     def proposals(edge: Edge, marched: Marched) -> tuple[Profile, Bool[Array, " root"]]:
         profiles = jax.vmap(lambda root: this.profile(edge, root.t, this.mixture(root)))(marched.roots)
-        return profiles, np.arange(capacity) < marched.count
+        return profiles, jnp.arange(capacity) < marched.size
 
     if own.is_interval:
         marched, open_ends = lane(None)
@@ -268,7 +267,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     # A point with several best replies is ruled out as soon as one deviation beats it against all of them.
     still_open = jnp.ones(size, bool).at[pairs.ravel()].min(open_ends.ravel())
     flags = jnp.bitwise_or.reduce(flags) | flag(Flag.DEGENERATE, still_open)
-    return Candidates(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (profiles, found)), flags)
+    return Candidates(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), profiles), found.ravel(), flags)
 
 
 def _lanes(count: int) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from ..numerics.control import Care, is_traced
@@ -96,9 +95,9 @@ def _solve_now(model: Model, p: Params) -> tuple[Plan, Equilibria, Anchor]:
 
 def _equilibria(problem: Problem, plan: Plan, p: Params, effort: Array) -> tuple[Equilibria, Anchor, Array]:
     found = search(problem, plan, p, effort)
-    stacked = blank_unless(np.arange(plan.capacity) < found.count, found.judged.equilibrium)
+    stacked = blank_unless(jnp.arange(plan.capacity) < found.size, found.judged.equilibrium)
     settings = map(jnp.asarray, (int(method(problem, plan).coverage), plan.resolution, effort))
-    return Equilibria(stacked, found.count, found.status, *settings), found.judged.anchor, found.flags
+    return Equilibria(stacked, found.size, found.status, *settings), found.judged.anchor, found.flags
 
 
 def _attach_all(problem: Problem, setting: Care, stacked: Equilibrium, anchors: Anchor, p: Params) -> Equilibrium:

@@ -71,10 +71,8 @@ def _seeds(problem: Problem, method: Method) -> _Seeds:
         return Mixture(jnp.asarray(atoms(problem.domains[i], slots, 100 * i)), weights / weights.sum(1, keepdims=True))
 
     targets = tuple(atoms(problem.domains[1 - i], method.slots[i], 1000 + 100 * i) for i in (0, 1))
-    return jax.tree.map(
-        jnp.asarray,
-        _Seeds((mixture(0), mixture(1)), targets, sizes, rng.integers(0, 6, EXHAUSTIVE), rng.random((EXHAUSTIVE, 4))),
-    )
+    rest = (targets, sizes, rng.integers(0, 6, EXHAUSTIVE), rng.random((EXHAUSTIVE, 4)))
+    return _Seeds(*jax.tree.map(jnp.asarray, ((mixture(0), mixture(1)), *rest)))
 
 
 def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
@@ -110,6 +108,9 @@ def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
     return tuple(map(canonical, profile))
 
 
+_Progress = tuple[Candidates, Array]  # What has been found, and after how many batches the last of it was.
+
+
 def _between_known(problem: Problem, plan: Plan, known: Candidates, seeds: _Seeds) -> Profile:
     """A start made from two equilibria. An unstable one often lies between them, and a close twin beside one."""
     picks = (seeds.chances[:2] * known.found.sum()).astype(int)
@@ -138,13 +139,12 @@ def from_starts(
 ) -> Candidates:
     """Add to `known` what at least `effort` starts find. They go on until the later half of them finds nothing new."""
     table, most = _seeds(problem, method), EXHAUSTIVE // _BATCH
-    State = tuple[Candidates, Array]
 
-    def unfinished(batch: Array, state: State) -> Bool[Array, ""]:
+    def unfinished(batch: Array, state: _Progress) -> Bool[Array, ""]:
         wanted = (batch * _BATCH < effort) | (batch < 2 * state[1])
         return wanted & (batch < most) & (state[0].flags & int(Flag.OVERFLOW | Flag.INVALID) == 0)
 
-    def add_batch(batch: Array, state: State) -> State:
+    def add_batch(batch: Array, state: _Progress) -> _Progress:
         so_far, seeds = state[0], take(table, batch * _BATCH + jnp.arange(_BATCH))
         fresh = jax.vmap(lambda x: _begin(problem, plan, x, p))(seeds)
         derived = jax.vmap(lambda x: _between_known(problem, plan, so_far, x))(seeds)

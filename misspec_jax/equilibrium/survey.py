@@ -37,13 +37,13 @@ class Side(NamedTuple):
     values: Float[Array, "row line place"]
 
 
-def _opposing(domain: Domain, rows: int) -> Float[np.ndarray, "row dim"]:
+def _opposing(domain: Domain, rows: int) -> Float[Any, "row dim"]:
     if domain.is_finite:
         return np.linspace(0, domain.levels[0] - 1, min(rows, domain.levels[0])).round()[:, None]
     return domain.grid(rows) if domain.is_interval else domain.scatter(2 * rows, seed=1)
 
 
-def _lines(domain: Domain, resolution: int) -> Float[np.ndarray, "line place dim"]:
+def _lines(domain: Domain, resolution: int) -> Float[Any, "line place dim"]:
     if domain.is_finite or domain.is_interval:
         return domain.grid(resolution)[None]
     count, along = min(resolution // 4, 64), np.linspace(0, 1, 9 if resolution < 100 else 17)[:, None]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from .ascent import Objective, Scalar, climb_hastily, climb_smooth, value_and_slope
 from .control import batched_like, care, is_traced, once
@@ -95,7 +95,7 @@ def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool, midd
     return jnp.where(failed, jnp.nan, u)
 
 
-def _slopes_toward(f: Objective, x: Scalar, grid: np.ndarray) -> Bool[Array, ""]:
+def _slopes_toward(f: Objective, x: Scalar, grid: Float[Any, " grid"]) -> Bool[Array, ""]:
     """Whether `f` is defined at every point of the grid, and nowhere rises away from `x`."""
     values, slopes = jax.vmap(partial(value_and_slope, f))(grid)
     return (((slopes * (x - grid) >= 0) | (jnp.abs(x - grid) < 1e-6)) & ~jnp.isnan(values)).all()

@@ -24,6 +24,11 @@ _log_sum_exp = sealed(lambda x: jax.nn.logsumexp(x, -1))
 _SLACK = 1e-9  # Probabilities such as 1 - p - q miss their bounds by rounding.
 
 
+def is_a(law: Law, family: Any) -> bool:
+    """`isinstance`, without narrowing to NumPyro's loose attribute types."""
+    return isinstance(law, family)
+
+
 def shape(law: Law) -> tuple[int, ...]:
     """The shape of an outcome. A batch of distributions is one outcome with independent entries."""
     return law.batch_shape + law.event_shape
@@ -38,7 +43,7 @@ def example(law: Law) -> Array:
 
 
 def unwrap(law: Law) -> Law:
-    while isinstance(law, dist.Independent):
+    while is_a(law, dist.Independent):
         law = law.base_dist
     return law
 
@@ -58,11 +63,11 @@ def is_valid(law: Law) -> Bool[Array, ""]:
             checks += [jnp.abs(value - value.mT) <= 1e-6 * jnp.abs(value).max()]
         elif name == "logits":
             checks += [~jnp.isnan(value)]
-        elif isinstance(law, dist.Poisson):
+        elif is_a(law, dist.Poisson):
             checks += [value >= 0]
         else:
             checks += [rule(value)]
-    if isinstance(law, dist.Uniform):
+    if is_a(law, dist.Uniform):
         checks.append(law.low < law.high)
     parts = jax.tree.leaves(list(held.values()), is_leaf=lambda x: isinstance(x, dist.Distribution))
     checks += [is_valid(part) for part in parts if isinstance(part, dist.Distribution)]
@@ -91,10 +96,10 @@ def _log_success_and_failure(law: Law) -> tuple[Array, Array]:
 
 def table(law: Law) -> Float[Array, "*batch outcome"] | None:
     """The probabilities of 0, 1, ..., if the distribution is given by them."""
-    if isinstance(law, dist.BernoulliProbs | dist.BernoulliLogits):
+    if is_a(law, dist.BernoulliProbs | dist.BernoulliLogits):
         probs = jnp.stack([1 - law.probs, law.probs], -1)
         probs = jax.nn.sigmoid(jnp.stack([-law.logits, law.logits], -1)) if "logits" in law.arg_constraints else probs
-    elif isinstance(law, dist.CategoricalProbs | dist.CategoricalLogits):
+    elif is_a(law, dist.CategoricalProbs | dist.CategoricalLogits):
         probs = jnp.asarray(law.probs, float)
     else:
         return None
@@ -103,33 +108,33 @@ def table(law: Law) -> Float[Array, "*batch outcome"] | None:
 
 def log_density(law: Law, y: Array) -> Array:
     """Like `log_prob`, but -inf for an impossible outcome and free of `betaln`, which is off by up to 1e-6."""
-    if isinstance(law, dist.BernoulliProbs | dist.BernoulliLogits | dist.BinomialProbs | dist.BinomialLogits):
+    if is_a(law, dist.BernoulliProbs | dist.BernoulliLogits | dist.BinomialProbs | dist.BinomialLogits):
         n, (success, failure) = getattr(law, "total_count", 1), _log_success_and_failure(law)
         k = jnp.where(y <= n, y, 0)
         ways = gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0) if hasattr(law, "total_count") else 0
         return jnp.where((y >= 0) & (y <= n), ways + weigh(k, success) + weigh(n - k, failure), -jnp.inf)
-    if isinstance(law, dist.CategoricalProbs | dist.CategoricalLogits):
-        logs = jax.nn.log_softmax(law.logits) if isinstance(law, dist.CategoricalLogits) else log(law.probs)
+    if is_a(law, dist.CategoricalProbs | dist.CategoricalLogits):
+        logs = jax.nn.log_softmax(law.logits) if is_a(law, dist.CategoricalLogits) else log(law.probs)
         return jnp.where((y >= 0) & (y < logs.shape[-1]), logs[y], -jnp.inf)
-    if isinstance(law, dist.Poisson):
+    if is_a(law, dist.Poisson):
         return jnp.where(y >= 0, weigh(y, log(law.rate)) - law.rate - gammaln(y + 1.0), -jnp.inf)
-    if isinstance(law, dist.GammaPoisson):
+    if is_a(law, dist.GammaPoisson):
         r, rate = law.concentration, law.rate
         return gammaln(r + y) - gammaln(r) - gammaln(y + 1.0) + r * jnp.log(rate) - (r + y) * jnp.log1p(rate)
-    if isinstance(law, dist.BetaBinomial):
+    if is_a(law, dist.BetaBinomial):
         n, a, b = law.total_count, law.concentration1, law.concentration0
         k = jnp.where(y <= n, y, 0)
         ways = gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0)
         return jnp.where(y <= n, ways + _log_beta(k + a, n - k + b) - _log_beta(a, b), -jnp.inf)
-    if isinstance(law, dist.StudentT):
+    if is_a(law, dist.StudentT):
         df, z = law.df, (y - law.loc) / law.scale
         return -(df + 1) / 2 * jnp.log1p(z**2 / df) - _log_beta(df / 2, 0.5) - jnp.log(law.scale * jnp.sqrt(df))
-    if isinstance(law, dist.Beta):
+    if is_a(law, dist.Beta):
         a, b = law.concentration1, law.concentration0
         return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) - _log_beta(a, b)
-    if isinstance(law, dist.MultinomialProbs):
+    if is_a(law, dist.MultinomialProbs):
         return gammaln(law.total_count + 1.0) + (weigh(y, log(law.probs)) - gammaln(y + 1.0)).sum(-1)
-    if isinstance(law, MIXTURES) and not law.batch_shape:
+    if is_a(law, MIXTURES) and not law.batch_shape:
         parts = jnp.stack([log_density(part, y) for part in components(law)], -1)
         return _log_sum_exp(parts + log(law.mixing_distribution.probs))
     return law.log_prob(y)
@@ -160,7 +165,7 @@ def moments(law: Law, order: float) -> tuple[Array, Array | None] | None:
             return mean, jnp.broadcast_to(law.variance, mean.shape).ravel()
     except NotImplementedError:
         return None
-    if law.batch_shape or not isinstance(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
+    if law.batch_shape or not is_a(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
         return None
     return mean, jnp.asarray(law.covariance_matrix)
 
@@ -169,7 +174,7 @@ def entries(law: Law) -> Callable[[Any], Law]:
     """For a batch of distributions, a function from a flat index to that entry's distribution."""
     law = unwrap(law)
     batch = law.batch_shape
-    while isinstance(law, dist.ExpandedDistribution):
+    while is_a(law, dist.ExpandedDistribution):
         law = unwrap(law.base_dist)
     names = {name: rule.event_dim for name, rule in law.arg_constraints.items() if name in vars(law)}
 
@@ -202,14 +207,14 @@ def factor(law: Law) -> tuple[list[Law], Callable[[list[Array]], Array]]:
     if not law.event_shape:
         return list(map(entries(law), range(size))), lambda z: jnp.stack(z).reshape(shape(law))
     normals = [dist.Normal()] * size
-    if not law.batch_shape and isinstance(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
+    if not law.batch_shape and is_a(law, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
         return normals, lambda z: law.loc + law.scale_tril @ jnp.stack(z)
-    if not law.batch_shape and isinstance(law, dist.MultivariateStudentT):
+    if not law.batch_shape and is_a(law, dist.MultivariateStudentT):
         return [
             dist.Chi2(law.df),
             *normals,
         ], lambda z: law.loc + law.scale_tril @ jnp.stack(z[1:]) * jnp.sqrt(law.df / z[0])
-    if not law.batch_shape and isinstance(law, dist.Dirichlet):
+    if not law.batch_shape and is_a(law, dist.Dirichlet):
         alpha = law.concentration
 
         def break_stick(z: list[Array]) -> Array:

@@ -1,6 +1,7 @@
 """The Kullback-Leibler divergence E[log p(y) - log q(y)] under p, for any two distributions over the same outcomes."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxtyping import Array
 from . import distributions
 from .ascent import Scalar
 from .control import is_traced
-from .distributions import Law, log, log_density, weigh
+from .distributions import Law, is_a, log, log_density, weigh
 from .expectation import integrate
 from .structure import mark
 
@@ -35,9 +36,9 @@ def _on_common_support(p: Law, q: Law) -> Scalar:
     if p.batch_shape and p.batch_shape == q.batch_shape:
         first, second = distributions.entries(p), distributions.entries(q)
         return jax.vmap(lambda i: kl(first(i), second(i)))(jnp.arange(math.prod(p.batch_shape))).sum()
-    if isinstance(q, dist.Normal | _GAUSSIAN) and (known := distributions.moments(p, 2)) is not None:
+    if is_a(q, dist.Normal | _GAUSSIAN) and (known := distributions.moments(p, 2)) is not None:
         return _gaussian_surprise(q, *known) + integrate(p, lambda y: _log_joint(p, y))
-    if isinstance(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
+    if is_a(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
         return q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
     return integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
 
@@ -64,19 +65,19 @@ def _relative_entropy(p: Array, log_q: Array) -> Array:
 
 def _closed_form(p: Law, q: Law) -> Array | None:
     def both(kind: type) -> bool:
-        return isinstance(p, kind) and isinstance(q, kind)
+        return is_a(p, kind) and is_a(q, kind)
 
     if both(dist.Normal) or both(dist.LogNormal):
         ratio = p.scale / q.scale
         return ((p.loc - q.loc) / q.scale) ** 2 / 2 + ((ratio**2 - 1) / 2 - jnp.log(ratio))
-    if isinstance(p, _GAUSSIAN) and isinstance(q, _GAUSSIAN) and not p.batch_shape + q.batch_shape:
+    if is_a(p, _GAUSSIAN) and is_a(q, _GAUSSIAN) and not p.batch_shape + q.batch_shape:
         whiten = _whitener(q)
         ratio = whiten @ p.scale_tril
         return ((whiten @ (p.loc - q.loc)) ** 2 + ((ratio**2).sum(1) - 1)) / 2 - jnp.log(jnp.diag(ratio))
     if (first := distributions.table(p)) is not None and (second := distributions.table(q)) is not None:
-        if isinstance(q, dist.CategoricalLogits):
+        if is_a(q, dist.CategoricalLogits):
             return _relative_entropy(first, jax.nn.log_softmax(q.logits))
-        if isinstance(q, dist.BernoulliLogits):
+        if is_a(q, dist.BernoulliLogits):
             return _relative_entropy(first, jax.nn.log_sigmoid(jnp.stack([-q.logits, q.logits], -1)))
         return _relative_entropy(first, log(second))
     if both(dist.MultinomialProbs):
@@ -88,7 +89,7 @@ def _closed_form(p: Law, q: Law) -> Array | None:
         return jnp.log((q.high - q.low) / (p.high - p.low))
     if both(dist.Exponential):
         return q.rate / p.rate - 1 - jnp.log(q.rate / p.rate)
-    if isinstance(p, dist.Gamma | dist.Exponential) and isinstance(q, dist.Gamma | dist.Exponential):
+    if is_a(p, dist.Gamma | dist.Exponential) and is_a(q, dist.Gamma | dist.Exponential):
         a, b, ratio = getattr(p, "concentration", 1.0), getattr(q, "concentration", 1.0), q.rate / p.rate
         return (a - b) * digamma(a) - gammaln(a) + gammaln(b) - b * jnp.log(ratio) + a * (ratio - 1)
     if both(dist.Dirichlet):
@@ -105,12 +106,12 @@ def _between_dirichlets(a: Array, b: Array) -> Array:
 
 
 def _whitener(q: Law) -> Array:
-    if isinstance(q, dist.Normal):
+    if is_a(q, dist.Normal):
         return jnp.diag(1 / jnp.broadcast_to(q.scale, q.batch_shape).ravel())
     return solve_triangular(q.scale_tril, jnp.eye(q.event_shape[0]), lower=True)
 
 
-def _gaussian_surprise(q: Law, mean: Array, spread: Array) -> Scalar:
+def _gaussian_surprise(q: Law, mean: Array, spread: Any) -> Scalar:
     """-E log q(y), which depends on two moments of y only, and is infinite without them."""
     whiten = _whitener(q)
     covariance = jnp.diag(spread) if spread.ndim == 1 else spread

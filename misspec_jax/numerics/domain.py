@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -68,7 +69,7 @@ class Domain:
             u = u.at[start:stop].divide(u[start:stop].sum())
         return u
 
-    def grid(self, resolution: int) -> Float[np.ndarray, "points dim"]:
+    def grid(self, resolution: int) -> Float[Any, "points dim"]:
         """All points of a finite set, an even grid on an interval, or a quasi-random cover that includes faces."""
         return _grid(self, resolution)
 
@@ -115,4 +116,4 @@ def _neighbours(domain: Domain, resolution: int) -> Int[np.ndarray, "points near
     # Points at different levels of a finite coordinate are far apart, so each level keeps its own peaks.
     points = domain.grid(resolution) * np.where(domain.continuous, 1, 2 * domain.dim)
     count = min(2 * domain.dim + 4, 16, len(points) - 1)
-    return np.asarray(KDTree(points).query(points, list(range(2, count + 2)))[1])
+    return np.asarray(KDTree(points).query(points, count + 1)[1])[:, 1:]

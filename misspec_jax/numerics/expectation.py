@@ -76,7 +76,8 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
         parts = jnp.array([_integrate(part, f, level) for part in distributions.components(law)])
         return weigh(law.mixing_distribution.probs, jnp.moveaxis(parts, 0, -1)).sum(-1)
     if isinstance(law, dist.TransformedDistribution):
-        return _integrate(law.base_dist, lambda z: f(dist.transforms.ComposeTransform(law.transforms)(z)), level)
+        transform = dist.transforms.ComposeTransform(law.transforms)
+        return _integrate(law.base_dist, lambda z: f(jnp.asarray(transform(z))), level)
     return _from_rules(law, f, level)
 
 

@@ -32,13 +32,18 @@ class Peaks(NamedTuple):
         return self.points[0] if len(self.values) == 1 else self.points[jnp.argmax(self.values)]
 
 
+_Progress = tuple[Peaks, Float[Array, " grid"]]  # The peaks found, and the heights of those still to climb.
+
+
 def has_valley(values: Float[Array, "*lines grid"]) -> Bool[Array, "*lines"]:
-    """Whether the values fall and later rise along a line, by more than rounding."""
+    """Whether the values fall and later rise along each line, by more than rounding."""
     before, after = values[..., :-1], values[..., 1:]
     noise = 1e-11 * jnp.minimum(jnp.abs(before), jnp.abs(after))
     place = np.arange(before.shape[-1], dtype=float)
-    # Rounding error around zero is not relative to the values there, but to the largest ones.
-    noise += 1e-14 * jnp.where(jnp.isfinite(values), jnp.abs(values), 0).max(-1, keepdims=True)
+    # Rounding error around zero is relative to typical values. The largest ones can be vast, so they do not serve.
+    low, middle, high = (jnp.nan_to_num(jnp.abs(values[..., k * len(place) // 4]), posinf=0) for k in (1, 2, 3))
+    typical = jnp.clip(middle, jnp.minimum(low, high), jnp.maximum(low, high))
+    noise += 1e-14 * (typical[..., None] + typical.ravel()[typical.size // 2])
     first_fall = jnp.where(after < before - noise, place, np.inf).min(-1)
     return first_fall < jnp.where(after > before + noise, place, -np.inf).max(-1)
 
@@ -72,9 +77,7 @@ def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rou
         x = climb_rough(f, start, value, low, high) if rough else climb_smooth(f, start, low, high)
         return x[None], jnp.isfinite(x)
 
-    State = tuple[Peaks, Float[Array, " grid"]]
-
-    def visit(count: Array, state: State) -> State:
+    def visit(count: Array, state: _Progress) -> _Progress:
         found, waiting = state
         at, height = jnp.argmax(waiting), waiting.max()
         point, converged = climb(at, height)

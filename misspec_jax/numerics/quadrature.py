@@ -43,7 +43,7 @@ def rule(law: Law, f: Callable[[Array], Any], level: int, normal_order: int = 20
         return Rule(jnp.arange(len(probabilities)), probabilities)
     if distributions.is_discrete(law):
         return _counts(law, level)
-    normal = isinstance(law, dist.Normal)
+    normal = distributions.is_a(law, dist.Normal)
     branches = switches(f if normal else lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(()))
     if normal and branches is None and (level < 2 or normal_order < 20):
         z, weights = np.polynomial.hermite_e.hermegauss(normal_order + level * max(normal_order**2 // 20, 1))
@@ -96,7 +96,7 @@ def _chart(law: Law) -> tuple[Map, Map, np.ndarray]:
         return jnp.arcsinh(x / jnp.minimum(width, 1))
 
     if low is None or high is None:
-        end, sign = (low, 1) if high is None else (high, -1)
+        end, sign = jnp.asarray(low if high is None else high), 1 if high is None else -1
         gap = distance(sign * (centre - end))
         return (
             lambda t: end + sign * gap * jnp.exp(sign * stretch(t, spread / gap)),
