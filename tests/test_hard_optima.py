@@ -67,6 +67,30 @@ def test_narrow_peak_is_found():
     assert_close(column(found, "action"), [0.8123], 1e-5)
 
 
+def test_three_roots_that_look_like_one_from_afar():
+    wide = mj.Interval(-1e4, 1e4)
+    model = reduced(follow, lambda t, a, p: t - p["k"] - 2 * jnp.tanh(a - p["k"]), wide, wide, k=0.0)
+    for centre in np.linspace(0, 7, 29):
+        assert_solves(model, centre + 1.9150080481545375 * np.array([-1, 0, 1]), {"k": centre})
+
+
+def test_two_equilibria_beside_a_step_in_the_truth():
+    assert_solves(reduced(follow, lambda t, a, p: t - jnp.where(a > 1, 1.001, 0.999), B, B), [0.999, 1.001])
+
+
+def test_derivative_in_a_probability_of_zero():
+    model = mj.Model(
+        truth=lambda a, p: dist.Binomial(3, p["k"] + a / 2),
+        perceived=lambda theta, a, p: dist.Binomial(3, theta),
+        payoff=lambda a, y, p: -((a - y) ** 2),
+        actions=mj.Finite([0, 1]),
+        beliefs=mj.Interval(0.01, 0.99),
+        params={"k": 0.0},
+    )
+    # The mixed equilibrium has theta = 1/6 = k + weight / 2.
+    assert_close(jax.grad(lambda k: mj.solve(model, {"k": k})[1].action)(0.0), -2.0)
+
+
 def test_capacity_grows_eagerly_and_is_reported_under_jit():
     model = reduced(
         follow, lambda t, a, p: t - a - jnp.sin(p["k"] * a) / 10, mj.Interval(0.1, 10), mj.Interval(0, 11), True, k=10.0
@@ -101,13 +125,6 @@ def test_tangency_is_flagged_and_has_no_derivative():
             actions=mj.Interval(1, 8),
             beliefs=mj.Box([6, 0.5], [16, 3]),
         ),
-        dict(  # One action, between the points of any grid, leaves the slope unidentified.
-            truth=lambda a, p: dist.Normal(a),
-            perceived=lambda theta, a, p: dist.Normal(theta[0] * a, theta[1]),
-            payoff=lambda a, y, p: y - a**2 / 2,
-            actions=mj.Interval(-1.3, 2),
-            beliefs=mj.Box([-1, 0.5], [2, 2]),
-        ),
         dict(  # Action 0 is supported only by a mixture of two tied beliefs.
             truth=lambda a, p: dist.Normal(1.5 * a),
             perceived=lambda theta, a, p: dist.Normal(theta),
@@ -119,6 +136,19 @@ def test_tangency_is_flagged_and_has_no_derivative():
 )
 def test_degenerate_models_are_flagged(fields):
     assert mj.solve(mj.Model(**fields)).status == mj.Status.DEGENERATE
+
+
+def test_one_action_that_identifies_nothing_is_noticed_wherever_it_lies():
+    model = mj.Model(
+        truth=lambda a, p: dist.Normal(a),
+        perceived=lambda theta, a, p: dist.Normal(theta[0] * a, theta[1]),
+        payoff=lambda a, y, p: y - a**2 / 2,
+        actions=mj.Interval(lambda p: p["low"], 2),
+        beliefs=mj.Box([-1, 0.5], [2, 2]),
+        params={"low": -1.0},
+    )
+    assert {int(mj.solve(model, {"low": low}).status) for low in np.linspace(-1.5, -0.5, 40)} == {mj.Status.DEGENERATE}
+    assert_solves(model, [1], {"low": 0.1})
 
 
 def test_an_impossible_outcome_is_not_clamped():

@@ -58,7 +58,7 @@ def test_symmetry_does_not_hide_a_missing_expectation(law, f):
 
 
 def divergence(p, q):
-    with care(Care(1)):
+    with care(Care(3)):
         return jax.jit(lambda: kl(p, q))()
 
 
@@ -75,7 +75,9 @@ def divergence(p, q):
 )
 def test_continuous_divergences(ours, theirs):
     (p, first), (q, second) = ours, theirs
-    low, high = first.support()
+    low, high = np.clip(
+        first.support(), -np.inf if first.dist.name == "t" else -60, np.inf if first.dist.name == "t" else 60
+    )
     pieces = [
         integrate.quad(lambda y: first.pdf(y) * (first.logpdf(y) - second.logpdf(y)), *ends, limit=200)[0]
         for ends in ((low, 0.3), (0.3, high))

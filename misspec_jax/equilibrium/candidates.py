@@ -1,5 +1,6 @@
 """Lists of proposed profiles, of fixed length."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,8 +11,6 @@ from jaxtyping import Array, Bool, Int
 from ..numerics.control import take
 from ..problem.choosers import Mixture, Profile
 from .status import Flag, Flags, flag
-
-SAME = 1e-9  # In unit coordinates and in weights.
 
 
 class Candidates(NamedTuple):
@@ -40,24 +39,24 @@ def compact(candidates: Candidates, size: int) -> Candidates:
     return Candidates(take(candidates.profiles, places), found, candidates.flags | overflow)
 
 
-def _same(first: Mixture, second: Mixture) -> Bool[Array, ""]:
-    close = jnp.abs(first.atoms[:, None] - second.atoms).max(-1) <= SAME
+def _same(first: Mixture, second: Mixture, tolerance: float) -> Bool[Array, ""]:
+    close = jnp.abs(first.atoms[:, None] - second.atoms).max(-1) <= tolerance
     if len(first.weights) == 1:
         return close[0, 0]
-    return (jnp.abs(close @ second.weights - first.weights) <= 10 * SAME).all(where=first.weights > 0)
+    return (jnp.abs(close @ second.weights - first.weights) <= 10 * tolerance).all(where=first.weights > 0)
 
 
-def is_repeat(mixtures: Profile, found: Bool[Array, " n"]) -> Bool[Array, " n"]:
-    """Which entries have the same mixtures as an earlier one."""
-    pairs = jax.vmap(jax.vmap(_same, (None, 0)), (0, None))
+def repeats(mixtures: Profile, found: Bool[Array, " n"], tolerance: float) -> Bool[Array, "n n"]:
+    """Which entries have the same mixtures as which earlier ones, in unit coordinates and in weights."""
+    pairs = jax.vmap(jax.vmap(partial(_same, tolerance=tolerance), (None, 0)), (0, None))
     same = jax.tree.reduce(jnp.logical_and, [pairs(mixture, mixture) for mixture in mixtures])
-    return (same & found & np.tri(len(found), k=-1, dtype=bool)).any(1)
+    return same & found & found[:, None] & np.tri(len(found), k=-1, dtype=bool)
 
 
 def distinct(candidates: Candidates, size: int) -> Candidates:
     if len(candidates.found) > (most := 2 * size + 32):
         candidates = compact(candidates, most)
-    found = candidates.found & ~is_repeat(candidates.profiles, candidates.found)
+    found = candidates.found & ~repeats(candidates.profiles, candidates.found, 1e-11).any(1)
     return compact(candidates._replace(found=found), size)
 
 

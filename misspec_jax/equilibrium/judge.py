@@ -29,6 +29,7 @@ class Judged(NamedTuple):
     equilibrium: Equilibrium
     anchor: Anchor
     passed: Bool[Array, ""]
+    stationary: Bool[Array, ""]
     sign: Int[Array, ""]
     flags: Flags
 
@@ -94,10 +95,12 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
         fit_regret=fitting.regret,
         integration_error=error,
         divergence=-fitting.value,
-        self_confirming=jnp.abs(fitting.value) <= 1e-12 * jnp.minimum(fitting.scale, 1) + 1e-15 + 10 * errors[BELIEF],
+        self_confirming=jnp.abs(fitting.value) <= 1e-12 * jnp.minimum(fitting.scale, 1) + 1e-14 + 10 * errors[BELIEF],
         welfare=welfare,
         perceived_welfare=acting.value,
         regular=character.regular & untied,
         isolated=character.isolated & untied,
     )
-    return Judged(equilibrium, Anchor(profile, kinks, character.free), passed, character.sign, flags), standings
+    return Judged(
+        equilibrium, Anchor(profile, kinks, character.free), passed, character.stationary, character.sign, flags
+    ), standings

@@ -15,11 +15,15 @@ from jaxtyping import Array, Bool, Float, Int
 from ..numerics.ascent import ROUNDING, Scalar, room
 from ..numerics.control import batched_like, once, repeat, select
 from ..numerics.domain import EDGE, Point
+from .plan import FINE
 from .status import Flag, Flags, flag
 
 Truth = Bool[Array, ""]
 
 _SHORTEST = 1e-10
+# In a wide space, several roots can look like one from afar. So a fine march closes in on each root and end
+# geometrically, down to this distance, and leaves it in the same way.
+_NEAREST = 1e-6
 _JUMP_SHARE = 1 / 256  # Of the longest step: how closely a jump that keeps the sign is located.
 _REACH = 0.6  # How far along a step its tangents must keep their sign. Above 1/2, that is proof for a parabola.
 
@@ -63,10 +67,13 @@ class _State(NamedTuple):
     trial: Scalar  # Negative once finished.
     guess: Point
     tries: Int[Array, ""]  # Rounds since the last root while bracketed; otherwise 1 after a rejected step.
+    firmest: Scalar
     result: Marched
 
 
-def _judge_step(left: Node, node: Node, sign: Scalar, at_root: Truth, longest: Scalar) -> tuple[Truth, Truth]:
+def _judge_step(
+    left: Node, node: Node, sign: Scalar, at_root: Truth, longest: Scalar, tolerance: Scalar
+) -> tuple[Truth, Truth]:
     """Whether no root can hide between two nodes, and whether the reply or the value jumps between them."""
     h = node.t - left.t
     a0, a1 = jnp.abs(left.drift), jnp.where(at_root, 0, jnp.abs(node.drift))
@@ -79,15 +86,16 @@ def _judge_step(left: Node, node: Node, sign: Scalar, at_root: Truth, longest: S
     )
     reach = jnp.where(jumped, 2, _REACH)
     clear = (a0 + reach * b0 >= 0) & (a1 - reach * b1 >= 0)
-    explained = jnp.abs(a1 - a0 - (b0 + b1) / 2) <= jnp.minimum(a0 + jnp.abs(b0) / 2, a1 + jnp.abs(b1) / 2) / 2
-    explained &= ~_softens(left, node, longest) | (h < 1e-7)
+    explained = jnp.abs(a1 - a0 - (b0 + b1) / 2) <= tolerance * jnp.minimum(a0 + jnp.abs(b0) / 2, a1 + jnp.abs(b1) / 2)
+    explained &= (jnp.abs(_softening(left, node, longest)) <= 1.2) | (h < 1e-7)
     safe = clear & jnp.where(jumped, h <= _JUMP_SHARE * longest, explained)
     return safe | (h <= _SHORTEST) | (dead0 & dead1) | (left.flat & node.flat), jumped
 
 
-def _softens(left: Node, node: Node, longest: Scalar) -> Truth:
-    """Whether the reply's curvature changes fast, as it does around a point where the reply is not unique."""
-    return (jnp.abs(node.firmness - left.firmness) > 1.2) & (jnp.minimum(left.t, 1 - node.t) > longest / 8)
+def _softening(left: Node, node: Node, longest: Scalar) -> Scalar:
+    """By how much the reply's log curvature falls. It falls without limit toward a point with many best replies."""
+    fall = jnp.nan_to_num(left.firmness - node.firmness)
+    return jnp.where(jnp.minimum(left.t, 1 - node.t) > longest / 8, fall, 0)  # Flat ends are examined separately.
 
 
 def _next_in_bracket(left: Node, right: Node, node: Node, tries: Array) -> Scalar:
@@ -99,9 +107,10 @@ def _next_in_bracket(left: Node, right: Node, node: Node, tries: Array) -> Scala
     return jnp.where(usable, newton, fallback)
 
 
-def _next_step(node: Node, sign: Scalar, grown: Scalar, longest: Scalar) -> Scalar:
-    """Step past a root that the tangent foresees, so as to bracket it closely."""
-    to_root = jnp.where((sign * node.slope < 0) & (node.drift != 0), -1.5 * node.drift / node.slope, 1)
+def _next_step(node: Node, sign: Scalar, grown: Scalar, longest: Scalar, nearest: Scalar) -> Scalar:
+    """Close in on a root that the tangent foresees, and from near enough step past it."""
+    to_root = jnp.where((sign * node.slope < 0) & (node.drift != 0), -node.drift / node.slope, 1)
+    to_root *= jnp.where(1.5 * to_root <= nearest, 1.5, 0.7)
     reply_limit = jnp.maximum(3 * longest / jnp.abs(node.velocity).max(), _JUMP_SHARE * longest)
     return jnp.maximum(
         jnp.minimum(jnp.minimum(grown, longest), jnp.minimum(jnp.abs(to_root), reply_limit)), _SHORTEST / 2
@@ -126,12 +135,13 @@ class _Verdict(NamedTuple):
     converged: Truth  # It is a root.
     at_end: Truth  # It is an end that holds.
     rejected: Truth  # The step to it was too long.
+    closing: Truth  # It is at or near a root, which is to be approached in shorter steps.
     jumped: Truth
     untested: Truth  # It starts afresh, as the first node or beside a level stretch.
     rising: Truth
 
 
-def _verdict(state: _State, node: Node, longest: Scalar) -> _Verdict:
+def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar) -> _Verdict:
     left, sign, first, dead = state.left, state.sign, state.left.t < 0, node.value == -jnp.inf
     level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
     idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
@@ -142,13 +152,22 @@ def _verdict(state: _State, node: Node, longest: Scalar) -> _Verdict:
     crossed = ~untested & ((rising != (sign > 0)) | (~dead & (node.drift == 0)))
     tiny = jnp.abs(node.drift) <= (1e-10 * jnp.abs(node.slope) + ROUNDING * node.size) * room(node.t)
     at_root = ~untested & ~dead & (tiny | idle) & (sign * node.slope < 0) & (crossed | idle | (state.right.t <= 1))
-    safe, jumped = _judge_step(left, node, sign, at_root, longest)
+    safe, jumped = _judge_step(left, node, sign, at_root, longest, jnp.where(nearest < 1, 1 / 8, 1 / 2))
+    closing = (
+        safe
+        & (at_root | (~crossed & (6 * jnp.abs(node.drift) < jnp.abs(left.drift))))
+        & (node.t - left.t > nearest)
+        & ~untested
+    )
+    safe &= ~closing
     converged = at_root & safe
     accepted = untested | (safe & ~crossed) | converged
     at_end = accepted & ~dead & (((node.t == 0) & ~rising) | ((node.t == 1) & rising) | idle)
     ready = (state.trial >= 0) & node.usable & (node.exact | ~(at_root | at_end))
     rejected = ~accepted & (~crossed | at_root)
-    findings = [ready & x for x in (level, accepted, crossed, converged, at_end, rejected, jumped, untested, rising)]
+    findings = [
+        ready & x for x in (level, accepted, crossed, converged, at_end, rejected, closing, jumped, untested, rising)
+    ]
     # Packed into one number, which is computed once.
     code = once(jnp.asarray(sum(x * 2.0**bit for bit, x in enumerate([~ready, *findings])))).astype(int)
     return _Verdict(*((code & 2**bit) != 0 for bit in range(len(_Verdict._fields))))
@@ -162,12 +181,13 @@ def march(
     `evaluate(t, guess)` finds the reply near `guess`. A hasty march expects no jumps, and stops at the first trouble.
     """
     longest, fatal = 1 / effort, -1 if hasty else int(Flag.INVALID)
+    nearest = jnp.where(effort >= FINE, _NEAREST, 2)
 
     def step(_: Array, state: _State) -> _State:
         result, active = state.result, state.trial >= 0
         node = evaluate(jnp.abs(state.trial), state.guess)
-        seen, h = _verdict(state, node, longest), node.t - state.left.t
-        flags = result.flags | jnp.where(active, node.flags | _degeneracy(state.left, node, seen, longest), 0)
+        seen, h = _verdict(state, node, longest, nearest), node.t - state.left.t
+        flags = result.flags | jnp.where(active, node.flags | _degeneracy(state, node, seen, longest), 0)
         flat_ends = result.flat_ends | (active & node.flat & (node.t == np.array([0, 1])))
 
         on_root = seen.converged | (seen.at_end & (jnp.abs(node.drift) <= node.slack))
@@ -191,32 +211,36 @@ def march(
         sign = jnp.where(seen.untested, sign, jnp.where(passed, -state.sign, state.sign))
         right = right._replace(t=jnp.where(passed | seen.untested, 2, right.t))
         bracketed, rejected = right.t <= 1, seen.rejected & ~passed
-        grown = jnp.where(seen.untested | passed | seen.jumped, longest, jnp.where(state.tries > 0, h, 2 * h))
-        onward = jnp.minimum(left.t + _next_step(left, sign, grown, longest), 1)
+        grown = jnp.where(seen.untested | seen.jumped, longest, jnp.where(state.tries > 0, h, 2 * h))
+        softening = _softening(state.left, node, longest)
+        grown = jnp.where((softening > 0) & (h > 1e-7), jnp.minimum(grown, 0.7 * h / softening), grown)
+        grown = jnp.where(passed | (state.left.t < 0), nearest, grown)
+        last = jnp.where(1 - left.t <= nearest, 1, 1 - (1 - left.t) / 4)
+        onward = jnp.minimum(left.t + _next_step(left, sign, grown, longest, nearest), last)
+        back = jnp.where(seen.closing, 1 / 4, 1 / 2)
         trial = jnp.where(bracketed, _next_in_bracket(left, right, node, state.tries), onward)
-        trial = jnp.where(seen.waiting, state.trial, jnp.where(rejected, (left.t + node.t) / 2, trial))
+        trial = jnp.where(seen.waiting, state.trial, jnp.where(rejected, node.t - back * (node.t - left.t), trial))
         trial = once(jnp.where((left.t < 1) & (flags & fatal == 0), trial, -1))
         tries = jnp.where(seen.waiting, state.tries, jnp.where(bracketed, state.tries + 1, rejected))
         guess = node.reply + jnp.where(trial >= 0, (trial - node.t) * node.velocity, 0)
-        return _State(left, right, sign, trial, guess, tries, result)
+        return _State(left, right, sign, trial, guess, tries, jnp.fmax(state.firmest, node.firmness), result)
 
     zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.array(False)
     blank = Node(zero - 1, zero, zero, guess, 0 * guess, zero, zero, zero, no, zero, none, no, no)
     points = jnp.tile(guess, (capacity, 1))
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
-    start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, result)
+    start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, zero - jnp.inf, result)
     end = repeat(step, batched_like(start, guess), lambda count, state: (state.trial >= 0) & (count < budget))
-    trouble = flag(Flag.BUDGET, end.left.t < 1) * (end.result.flags & fatal == 0) | flag(
-        Flag.OVERFLOW, end.result.size > capacity
-    )
+    trouble = flag(Flag.BUDGET, (end.left.t < 1) & (end.result.flags & fatal == 0))
+    trouble |= flag(Flag.OVERFLOW, end.result.size > capacity)
     return end.result._replace(flags=end.result.flags | trouble)
 
 
-def _degeneracy(left: Node, node: Node, seen: _Verdict, longest: Scalar) -> Flags:
-    h = node.t - left.t
+def _degeneracy(state: _State, node: Node, seen: _Verdict, longest: Scalar) -> Flags:
+    left, h = state.left, node.t - state.left.t
     flat_stretch = left.flat & node.flat & (h > 1e-6)
-    # A curvature that only jumps, at a kink, is finite on both sides. One that vanishes makes the reply race.
-    flat_point = _softens(left, node, longest) & (h < 1e-7) & (node.firmness < -20)
+    # A curvature that only jumps, at a kink, stays within reach of its other values.
+    flat_point = (_softening(left, node, longest) > 0.1) & (h < 1e-6) & (node.firmness < state.firmest - 18)
     return flag(Flag.DEGENERATE, seen.level | (seen.accepted & (left.t >= 0) & (flat_stretch | flat_point)))
 
 

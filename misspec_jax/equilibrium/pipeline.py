@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Int
 
 from ..numerics.control import care
 from ..numerics.spaces import Params
+from ..numerics.structure import JUMPY
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
-from .candidates import Candidates, concatenate, distinct, is_repeat
+from .candidates import Candidates, concatenate, distinct, repeats
 from .judge import Judged, examine
 from .plan import Plan, method
 from .scan import scan
@@ -52,6 +53,14 @@ def _order(problem: Problem, judged: Judged, listed: Bool[Array, " slot"]) -> In
     return ((before.sum(0) == places[:, None]) * places).sum(1)
 
 
+def _skips_a_root(problem: Problem, plan: Plan, candidates: Candidates, judged: Judged) -> Bool[Array, ""]:
+    """Whether the drift jumped over zero, at a discontinuity of the model. The indices need not sum to 1 then."""
+    if problem.roughness < JUMPY or not all(plan.single) or method(problem, plan).starts:
+        return jnp.array(False)
+    unexplained = candidates.found & ~judged.passed & judged.stationary
+    return (candidates.found & ~judged.stationary).any() & ~unexplained.any()
+
+
 def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     def judge(candidate: Profile, p: Params) -> Judged:
         with care(plan.care):
@@ -65,9 +74,14 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     judged = unpack(rows)
     flags |= jnp.bitwise_or.reduce(jnp.where(candidates.found, judged.flags, 0))
     listed = candidates.found & judged.passed
-    listed &= ~is_repeat((judged.anchor.profile[ACTION],), listed)
+    profiles = judged.anchor.profile
+    same = repeats(profiles, listed, 1e-9) | repeats((profiles[ACTION],), listed, 1e-13)
+    # Two equilibria of opposite index that cannot be told apart are about to vanish together.
+    flags |= flag(Flag.DEGENERATE, same & (judged.sign[:, None] != judged.sign))
+    listed &= ~same.any(1)
     if method(problem, plan).coverage != Coverage.ENUMERATED:
-        flags |= flag(Flag.UNRESOLVED, (flags == 0) & (jnp.where(listed, judged.sign, 0).sum() != 1))
+        unbalanced = jnp.where(listed, judged.sign, 0).sum() != 1
+        flags |= flag(Flag.UNRESOLVED, (flags == 0) & unbalanced & ~_skips_a_root(problem, plan, candidates, judged))
     status = status_of(flags, problem.single_peaked)
     listed &= status < int(Status.INTEGRATION)
     return Found(unpack(rows[_order(problem, judged, listed)]), listed.sum(), flags, status)

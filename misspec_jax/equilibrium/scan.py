@@ -101,7 +101,7 @@ class _Scan(NamedTuple):
             velocity, indirect = self.domain.move(reply, step) - reply, (coupling * step).sum()
             tied |= roundness(local.matrix[theirs, theirs], free | local.is_weak()[theirs]) == 0
             if self.plan.careful and edge is None:
-                firmness = jnp.where(free.any() & ~tied, _firmness(pivots, free, local.values[self.other][0]), jnp.nan)
+                firmness = jnp.where(free.any() & ~tied, jnp.log(jnp.where(free, pivots, jnp.inf).min()), jnp.nan)
         value = values.max()
         own, indirect, velocity = (jnp.nan_to_num(x, posinf=0, neginf=0) for x in (own, indirect, velocity))
         rounding = 0 if edge is None else jnp.nan_to_num(jnp.abs(values), posinf=0).sum()
@@ -206,10 +206,6 @@ def _solve(curvature: Array, push: Array) -> tuple[Array, Array]:
     return jnp.where((pivots > FLAT * jnp.abs(jnp.diag(curvature))).all(), step / small, 0), pivots
 
 
-def _firmness(pivots: Array, free: Array, value: Scalar) -> Scalar:
-    return jnp.log(jnp.where(free, pivots, jnp.inf).min())
-
-
 def _spread(values: Array) -> Scalar:
     """A typical distance from the top, which a barrier does not inflate."""
     values = jnp.where(jnp.isfinite(values), values, jnp.nan)
@@ -224,6 +220,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     # Each jump between two points of a finite set takes some dozens of steps.
     budget = jnp.where(effort < BRISK + 1, 3, 24) * effort + plan.careful * 400 + 60 * this.domain.levels[0]
     capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
+    budget += jnp.where(effort > BRISK, 64 * capacity, 0)
 
     def lane(edge: Edge) -> tuple[Marched, Bool[Array, " 2"]]:
         marched = march(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import constraints
@@ -126,6 +127,11 @@ def log_density(law: Law, y: Array) -> Array:
         k = jnp.where(y <= n, y, 0)
         ways = gammaln(n + 1.0) - gammaln(k + 1.0) - gammaln(n - k + 1.0)
         return jnp.where(y <= n, ways + _log_beta(k + a, n - k + b) - _log_beta(a, b), -jnp.inf)
+    if is_a(law, dist.Normal):  # Without a test of the support, a trace shows it to be a polynomial.
+        return -(((y - law.loc) / law.scale) ** 2) / 2 - jnp.log(law.scale * math.sqrt(2 * math.pi))
+    if is_a(law, dist.MultivariateNormal) and not law.batch_shape:
+        z = solve_triangular(law.scale_tril, y - law.loc, lower=True)
+        return log_density(dist.Normal(), z).sum() - jnp.log(jnp.diag(law.scale_tril)).sum()
     if is_a(law, dist.StudentT):
         df, z = law.df, (y - law.loc) / law.scale
         return -(df + 1) / 2 * jnp.log1p(z**2 / df) - _log_beta(df / 2, 0.5) - jnp.log(law.scale * jnp.sqrt(df))
@@ -138,6 +144,27 @@ def log_density(law: Law, y: Array) -> Array:
         parts = jnp.stack([log_density(part, y) for part in components(law)], -1)
         return _log_sum_exp(parts + log(law.mixing_distribution.probs))
     return law.log_prob(y)
+
+
+def split_mass(law: Law, k: Array) -> tuple[Array, Array]:
+    """The probability of `k` as `exp(first) * second`.
+
+    Low powers of a parameter stay out of the logarithm, so that derivatives are right where the parameter is 0.
+    """
+
+    def power(base: Array, exponent: Array) -> tuple[Array, Array]:
+        first, second, third = (jnp.where(exponent > i, base, 1) for i in range(3))
+        return weigh(jnp.maximum(exponent - 3, 0), log(base)), first * second * third
+
+    if is_a(law, dist.Poisson):
+        high, low = power(law.rate, k)
+        return high - law.rate - gammaln(k + 1.0), low
+    if is_a(law, dist.BinomialProbs):
+        n = law.total_count
+        ways = log_density(dist.BinomialProbs(0.5, n), k) + n * math.log(2)
+        (high, low), (high_rest, low_rest) = power(law.probs, k), power(1 - law.probs, n - k)
+        return ways + high + high_rest, low * low_rest
+    return log_density(law, k), jnp.ones(k.shape)
 
 
 def _log_beta(a: Any, b: Any) -> Array:

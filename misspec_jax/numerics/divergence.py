@@ -40,6 +40,8 @@ def _on_common_support(p: Law, q: Law) -> Scalar:
         return _gaussian_surprise(q, *known) + integrate(p, lambda y: _log_joint(p, y))
     if is_a(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
         return q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
+    if distributions.is_discrete(p):  # An outcome of probability 0 still has a surprise, which its derivative needs.
+        return integrate(p, lambda y: _log_joint(p, y)) - integrate(p, lambda y: _log_joint(q, y))
     return integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
 
 

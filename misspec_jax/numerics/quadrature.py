@@ -55,13 +55,14 @@ def _counts(law: Law, level: int) -> Rule:
     low, high = distributions.bounds(law)
     if low is not None and high is not None and not is_traced((low, high)) and high - low < _MOST_ENUMERATED:
         nodes = jnp.arange(int(low), int(high) + 1)
-        return Rule(nodes, jnp.exp(distributions.log_density(law, nodes)))
+        logs, factor = distributions.split_mass(law, nodes)
+        return Rule(nodes, jnp.exp(logs) * factor)
     size = 64 * 4**level
     mean = (distributions.moments(law, 1) or (0.0,))[0]
     first = jnp.maximum(jnp.nan_to_num(mean, posinf=0) - size // 2, -jnp.inf if low is None else low)
     nodes = _mark_approximate(lax.stop_gradient(first).astype(int) + jnp.arange(size))
-    logs = distributions.log_density(law, nodes)
-    return Rule(jnp.where(logs > _NEGLIGIBLE, nodes, nodes[jnp.argmax(logs)]), _weights(logs), logs < _REMOTE)
+    logs, factor = distributions.split_mass(law, nodes)
+    return Rule(jnp.where(logs > _NEGLIGIBLE, nodes, nodes[jnp.argmax(logs)]), _weights(logs) * factor, logs < _REMOTE)
 
 
 def _weights(logs: Array) -> Array:
