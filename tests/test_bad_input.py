@@ -81,6 +81,7 @@ def test_faults_found_on_building(change, message):
         (dict(payoff=lambda a, y, p: a * y - a**2 + wiggle(a), single_peaked=True), "single_peaked.*`actions`"),
         (dict(perceived=lambda t, a, p: dist.Normal(wiggle(t) + t), single_peaked=True), "single_peaked.*`beliefs`"),
         (dict(payoff=lambda a, y, p: y - mj.argmax(lambda x: a * x + wiggle(x), mj.Interval(0, 4), True)), "`argmax`"),
+        (dict(perceived=lambda t, a, p: dist.Exponential(1 + t)), "infinite for every belief"),
         (dict(best_reply=lambda belief, p: belief.mean / 2), "`best_reply` disagrees"),
     ],
 )

@@ -24,7 +24,7 @@ def slope(model, field="action"):
 def test_optimum_on_a_kink_moves_with_it():
     model = reduced(lambda t, a, p: t * jnp.minimum(a, p["k"] ** 2) - 0.1 * a**2, rising, A, B, k=1.1)
     assert_solves(model, [1.21], stability=[1])
-    assert_close(slope(model), 2.2, 1e-7)
+    assert_close(slope(model), 2.2, 1e-12)
 
 
 def test_optimum_on_a_cliff_moves_with_it():

@@ -41,6 +41,10 @@ def test_option_value_and_its_derivatives(ours, theirs):
         (dist.Normal(1e6, 1e-3), lambda y: y > 1e6, 0.5),
         (dist.Normal(), lambda y: y**2 < 1, stats.chi2(1).cdf(1)),
         (dist.Normal(), lambda y: jnp.exp(12 * y), np.exp(72)),
+        (dist.Normal(), lambda y: jnp.abs(y - 0.3) < 1e-4, stats.norm.cdf(0.3001) - stats.norm.cdf(0.2999)),
+        (dist.Uniform(0, 3), lambda y: jnp.interp(y, jnp.arange(4.0), jnp.array([0, 0.2, 0.8, 2])), 2 / 3),
+        (dist.Uniform(0, 2.5), lambda y: jnp.array([1, 3, 6])[jnp.int32(y)] + jnp.floor(y + 0.3), 2.8 + 2.6 / 2.5),
+        (dist.Geometric(0.002), lambda y: y >= 20, 0.998**20),
         (dist.Cauchy(), lambda y: jnp.arctan(y) ** 2, np.pi**2 / 12),
         (dist.MultivariateNormal(jnp.zeros(2), jnp.array([[1, 0.5], [0.5, 1]])), jnp.max, np.sqrt(0.5 / np.pi)),
         (dist.Normal(jnp.arange(50.0), 2.0), lambda y: y @ y, (np.arange(50) ** 2 + 4).sum()),
@@ -98,6 +102,7 @@ def test_continuous_divergences(ours, theirs):
         ),
         (dist.Normal(50.0), dist.Exponential(1.0), np.inf),
         (dist.Cauchy(), dist.Normal(), np.inf),
+        (dist.Pareto(2.0, 3.0), dist.Pareto(1.0, 2.0), np.log(6) - 1 / 3),
         (dist.Normal(jnp.ones(3)), dist.MultivariateNormal(jnp.zeros(3), jnp.eye(3)), 1.5),
     ],
 )

@@ -75,6 +75,11 @@ def raise_for_probe(model: Model, level: int, probe: Probe, p: Params) -> None:
     for sighting in probe.undefined:
         if sighting.seen:
             raise _undefined(model, level, sighting, p)
+    if probe.impossible:
+        raise ModelError(
+            "The KL divergence is infinite for every belief and action: `truth` has outcomes, or tails, that "
+            "`perceived` rules out. Put them over the same outcomes, or widen `beliefs`."
+        )
     for i, sighting in enumerate(probe.valleys):
         # A dip along a line through several dimensions need not be a second peak.
         if model.single_peaked and sighting.seen and model.problem.domains[i].is_interval:

@@ -16,7 +16,7 @@ from ..numerics.control import Care, care
 from ..numerics.domain import Domain, Point
 from ..numerics.peaks import grid_peaks, has_valley
 from ..numerics.spaces import Params
-from ..problem.choosers import Problem, Profile, pure
+from ..problem.choosers import ACTION, BELIEF, Problem, Profile, pure
 from .plan import Plan
 from .status import Flag, Flags, flag
 from .verify import INTEGRATION_TOLERANCE, audit, totals
@@ -112,7 +112,7 @@ def check_plan(problem: Problem, plan: Plan, p: Params) -> Flags:
         return flag(Flag.INVALID, jnp.isnan(values))
     sides = [_look(problem, i, 5, plan.resolution, p) for i in (0, 1)]
     flags = flag(Flag.INVALID, sides[0].undefined.seen | sides[1].undefined.seen)
-    flags |= flag(Flag.DEGENERATE, sides[1].hopeless & (not problem.domains[0].is_finite))
+    flags |= flag(Flag.DEGENERATE, sides[BELIEF].hopeless & (not problem.domains[ACTION].is_finite))
     for i, single in enumerate(_single(problem, sides)):
         flags |= flag(Flag.SECOND_PEAK << i, ~single & plan.single[i])
     return flags
@@ -122,6 +122,7 @@ class Probe(NamedTuple):
     undefined: list[Sighting]
     valleys: list[Sighting]
     single: list[Bool[Array, ""]]
+    impossible: Bool[Array, ""]  # Whether the divergence is infinite everywhere.
     resolution: Int[Array, ""]  # The coarsest grid that sees every peak that the finest does.
     flags: Flags  # Of the audit.
 
@@ -136,7 +137,9 @@ def probe(problem: Problem, level: int, p: Params) -> Probe:
         flags = _audit_widely(problem, p)
     needed = [_resolution(side.values[:, 0]) for side, d in zip(sides, problem.domains, strict=True) if d.is_interval]
     resolution = jnp.array([RESOLUTIONS[0], *needed]).max()
-    return Probe([s.undefined for s in sides], [s.valley for s in sides], _single(problem, sides), resolution, flags)
+    undefined, valleys = [s.undefined for s in sides], [s.valley for s in sides]
+    impossible = (sides[BELIEF].values == -jnp.inf).all()
+    return Probe(undefined, valleys, _single(problem, sides), impossible, resolution, flags)
 
 
 def _resolution(values: Float[Array, "row place"]) -> Int[Array, ""]:

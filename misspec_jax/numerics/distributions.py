@@ -181,6 +181,17 @@ def bounds(law: Law) -> tuple[Any, Any]:
     return low, high
 
 
+def off_the_ends(law: Law, y: Array) -> Array:
+    """Move an outcome that has rounded onto an end of the support back inside it."""
+
+    def nudge(y: Array, end: Array, inward: float) -> Array:
+        return y + lax.stop_gradient(jnp.where(inward * (y - end) <= 0, end + inward * 1e-15 * jnp.abs(end) - y, 0))
+
+    for end, inward in zip(bounds(law), (1.0, -1.0), strict=True):
+        y = y if end is None else sealed(nudge)(y, end, inward)
+    return y
+
+
 def moments(law: Law, order: float) -> tuple[Array, Array | None] | None:
     """The mean and, for order 2, the variances or the covariance matrix; None if NumPyro lacks them."""
     law = unwrap(law)

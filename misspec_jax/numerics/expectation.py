@@ -77,7 +77,7 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
         return weigh(law.mixing_distribution.probs, jnp.moveaxis(parts, 0, -1)).sum(-1)
     if isinstance(law, dist.TransformedDistribution):
         transform = dist.transforms.ComposeTransform(law.transforms)
-        return _integrate(law.base_dist, lambda z: f(jnp.asarray(transform(z))), level)
+        return _integrate(law.base_dist, lambda z: f(distributions.off_the_ends(law, jnp.asarray(transform(z)))), level)
     return _from_rules(law, f, level)
 
 

@@ -22,7 +22,7 @@ from .structure import degree, mark, open_closure, switches
 
 Map = Callable[[Array], Array]
 
-FINEST = 4  # Each level doubles the nodes of a continuous rule, and quadruples those of a count.
+FINEST = 4  # Each level doubles the nodes of a continuous rule, and multiplies those of a count by 8.
 _mark_approximate = mark("approximate")
 _NORMAL_EDGES = np.arcsinh([1.2, 2.4, 3.8, 5.5, 8, 12, 20, 34])
 _EDGES = np.array([0.6, 1.2, 1.8, 2.4, 3.1, 4, 5.2, 7])
@@ -57,7 +57,7 @@ def _counts(law: Law, level: int) -> Rule:
         nodes = jnp.arange(int(low), int(high) + 1)
         logs, factor = distributions.split_mass(law, nodes)
         return Rule(nodes, jnp.exp(logs) * factor)
-    size = 64 * 4**level
+    size = 64 * 8**level
     mean = (distributions.moments(law, 1) or (0.0,))[0]
     first = jnp.maximum(jnp.nan_to_num(mean, posinf=0) - size // 2, -jnp.inf if low is None else low)
     nodes = _mark_approximate(lax.stop_gradient(first).astype(int) + jnp.arange(size))
@@ -125,7 +125,7 @@ def _panels(law: Law, branches: Map | None, level: int) -> Rule:
         if degree(jax.make_jaxpr(branches)(jnp.zeros(()))) <= 1:
             roots = _roots_of_lines(branches, chart, inverse, half[-1])
         else:
-            roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 + level)
+            roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 ** (level + 1))
         edges = jnp.sort(jnp.concatenate([edges, roots]))
     x, w = np.polynomial.legendre.leggauss(8 if level < 2 else 14)
     x, w = (x + 1) / 2, w / 2
@@ -153,29 +153,41 @@ def _roots_of_lines(f: Map, chart: Map, inverse: Map, reach: float) -> Float[Arr
     return jnp.where(found, inverse(centre - jnp.where(found, values, 0) / jnp.where(found, slopes, 1)), -reach)
 
 
+def _crossings(f: Map, points: Float[Array, " point"], most: int) -> tuple[Float[Array, " most"], Bool[Array, " most"]]:
+    """The first sign changes of a scalar function between sorted points, by bisection, and which of them are real."""
+    values = jax.vmap(f)(points)
+    above = values > 0
+    changes = (above[1:] != above[:-1]) & ~jnp.isnan(values[1:] + values[:-1])
+    hits = changes & (jnp.cumsum(changes) == np.arange(1, most + 1)[:, None])
+    cells, found = jnp.argmax(hits, 1), hits.any(1)
+
+    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        same = (jax.vmap(f)(middle) > 0) == above[cells]
+        return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+
+    return jnp.where(found, lax.fori_loop(0, 50, halve, (points[cells], points[cells + 1]))[0], 0), found
+
+
 def _roots(f: Map, grid: np.ndarray, most: int) -> Float[Array, " root"]:
     """Up to `most` sign changes of each entry of `f`, differentiable. Spare slots hold the grid's first point."""
     call, inputs = open_closure(jax.make_jaxpr(f)(jnp.zeros(())))
     still = lax.stop_gradient(inputs)
-    values = jax.vmap(lambda t: call(still, t))(grid).T
-    above = values > 0
-    changes = (above[:, 1:] != above[:, :-1]) & ~jnp.isnan(values[:, 1:] + values[:, :-1])
-    points = jnp.asarray(grid)
 
-    def root(entry: Array, rank: Array) -> Array:
-        hit = changes[entry] & (jnp.cumsum(changes[entry]) == rank + 1)
-        cell, found = jnp.argmax(hit), hit.any()
+    def of_entry(entry: Array) -> Array:
+        def value(t: Array) -> Array:
+            return call(still, t)[entry]
 
-        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1]) / 2
-            same = (call(still, middle)[entry] > 0) == above[entry, cell]
-            return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+        def slope(t: Array) -> Array:
+            return jax.jvp(value, (t,), (jnp.ones(()),))[1]
 
-        t = jnp.where(found, lax.fori_loop(0, 50, halve, (points[cell], points[cell + 1]))[0], 0)
-        slope = jax.jvp(lambda t: call(still, t)[entry], (t,), (jnp.ones(()),))[1]
-        moves = found & (slope != 0) & jnp.isfinite(slope)
-        step = displacement(lambda v, q: call(q[2], q[0] + v[0])[q[1]][None], moves[None], (t, entry, inputs))
-        return jnp.where(found, t + step[0], points[0])
+        def attach(t: Array, found: Array) -> Array:
+            moves = found & (slope(t) != 0) & jnp.isfinite(slope(t))
+            step = displacement(lambda v, q: call(q[2], q[0] + v[0])[q[1]][None], moves[None], (t, entry, inputs))
+            return jnp.where(found, t + step[0], grid[0])
 
-    entry, rank = jnp.divmod(jnp.arange(len(values) * most), most)
-    return jax.vmap(root)(entry, rank)
+        # Two roots in one cell, as around a narrow band, have a turning point between them.
+        turns, _ = _crossings(slope, jnp.asarray(grid), most)
+        return jax.vmap(attach)(*_crossings(value, jnp.sort(jnp.concatenate([grid, turns])), most))
+
+    return jax.vmap(of_entry)(jnp.arange(len(jax.eval_shape(f, jnp.zeros(()))))).ravel()

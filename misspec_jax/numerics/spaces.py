@@ -100,7 +100,7 @@ class Finite(Space):
 class Box(Space):
     """Arrays with `low <= x <= high` in every entry."""
 
-    requirement = "Bounds must be finite, with low below high. For no limit, use a bound beyond any plausible value."
+    requirement = "Bounds must be finite, with low below high. For no limit, use a bound that cannot bind."
 
     def __init__(self, low: Given, high: Given):
         self.low, self.high = low, high

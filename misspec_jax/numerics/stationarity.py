@@ -67,7 +67,7 @@ def value_and_condition(
         value, slope = value_and_slope(f, x)
         return value, slope[None]
     values, slopes = jax.vmap(lambda side: value_and_slope(f, x + side * kink.offset))(_SIDES)
-    condition = jnp.where(kink.offset > 0, values[1] - values[0], slopes[0])
+    condition = jnp.where(kink.offset > 0, values[1] - values[0] - kink.offset * slopes.sum(), slopes[0])
     if kink.cliff is not None:
         condition = jnp.where(kink.cliff, _to_cliff(f, base[0], step[0], kink.cliff), condition)
     return values.mean(), condition[None]

@@ -181,7 +181,7 @@ def _switches(traced: Any, arguments: Sequence[Any], varying: Sequence[float]) -
         if any(_grades(grades, equation.invars))
         and max(_grades(grades, equation.outvars)) > SMOOTH
         and equation.params.get("name") != _SEALED
-        and (_callee(equation) is not None or equation.primitive.name in _ROUGH)
+        and (_callee(equation) is not None or equation.primitive.name in _ROUGH or _truncates(equation))
     ]
     if not sites:
         return
@@ -190,7 +190,9 @@ def _switches(traced: Any, arguments: Sequence[Any], varying: Sequence[float]) -
     values = iter(jaxpr_as_fun(ClosedJaxpr(exposed, traced.consts))(*arguments))
     for equation in sites:
         name, x = equation.primitive.name, [next(values) for _ in equation.invars]
-        if (callee := _callee(equation)) is not None:
+        if equation.params.get("name") in ("_interp", "searchsorted"):  # Each compares its first two arguments.
+            yield jnp.ravel(x[0])[:, None] - jnp.ravel(x[1])
+        elif (callee := _callee(equation)) is not None:
             yield from _switches(callee, x, [min(grade, 1) for grade in _grades(grades, equation.invars)])
         elif not jnp.issubdtype(jnp.result_type(x[0]), jnp.floating):
             continue
@@ -198,6 +200,8 @@ def _switches(traced: Any, arguments: Sequence[Any], varying: Sequence[float]) -
             yield x[0] - x[1]
         elif name in ("abs", "sign"):
             yield x[0]
+        elif name in ("floor", "ceil", "round", "convert_element_type"):
+            yield jnp.sin(jnp.pi * (x[0] + 0.5 * (name == "round")))
         elif name == "clamp":
             yield from (x[1] - x[0], x[1] - x[2])
         elif name in ("reduce_max", "reduce_min", "argmax", "argmin", "sort") and x[0].size <= 8:
