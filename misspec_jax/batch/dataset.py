@@ -1,5 +1,6 @@
 """Collect tiles into arrays that grow as needed, and label them as an xarray Dataset."""
 
+import math
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,12 @@ from .tiles import Index, Tile
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+def _allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Uninitialised. NumPy asks for huge pages only for large blocks, and touching small pages is slow."""
+    size = math.prod(shape)
+    return np.empty(size if size < 2**17 else max(size, 2**21), dtype)[:size].reshape(shape)
 
 
 class Collector:
@@ -36,7 +43,7 @@ class Collector:
             old = self.arrays.get(name, np.empty((*(0 for _ in like.shape[:-1]), self.size)))
             shape = (*np.maximum(like.shape[:-1], old.shape[:-1]), self.size)
             if shape != old.shape:
-                grown = self.arrays[name] = np.empty(shape, like.dtype)
+                grown = self.arrays[name] = _allocate(shape, like.dtype)
                 grown[:used] = np.nan
                 grown[tuple(map(slice, old[:used].shape))] = old[:used]
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -66,8 +67,13 @@ def sweep(
     runner = Runner(model.problem, where, {name: x for name, x in p.items() if name not in where.values}, wrt)
     plan = _first_plan(runner)
     effort = FINE if where.size <= 8 * max(_PILOT, runner.size(plan)) else BRISK
-    collected = _search_all(runner, (plan, effort), progress)
-    if effort == BRISK and not _agrees_with_fine_search(runner, plan, collected):
+    sample = _sample(where.size, max(_PILOT, runner.size(plan))) if effort == BRISK else np.zeros(0, int)
+    runner.program(plan)
+    with ThreadPoolExecutor(1) as pool:
+        fine_counts = pool.submit(_counts, runner, (plan, FINE), sample)
+        collected = _search_all(runner, (plan, effort), progress)
+    counts, statuses = (collected.summary[name][sample] for name in ("count", "status"))
+    if ((fine_counts.result() > counts) & (statuses == 0)).any():  # The brisk search missed some without saying so.
         del collected
         collected = _search_all(runner, (plan, FINE), progress)
     return to_dataset(model.problem, where, p, wrt, collected)
@@ -122,12 +128,8 @@ def _first_plan(runner: Runner) -> Plan:
     return replace(plan, hasty=not plan.careful)
 
 
-def _agrees_with_fine_search(runner: Runner, plan: Plan, collected: Collector) -> bool:
-    """Whether a fine search of a sample finds no equilibrium that the brisk one missed without saying so."""
-    size = runner.points.size
-    sample = _sample(size, max(_PILOT, runner.size(plan)))
-    counts = np.concatenate(list(runner.run(plan, FINE, sample, lambda _, tile: tile.summary["count"])))
-    return not ((counts > collected.summary["count"][sample]) & (collected.summary["status"][sample] == 0)).any()
+def _counts(runner: Runner, search: Search, index: Index) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *runner.run(*search, index, lambda _, tile: tile.summary["count"])])
 
 
 @contextmanager

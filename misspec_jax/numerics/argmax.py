@@ -97,5 +97,16 @@ def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool, midd
 
 def _slopes_toward(f: Objective, x: Scalar, grid: Float[Any, " grid"]) -> Bool[Array, ""]:
     """Whether `f` is defined at every point of the grid, and nowhere rises away from `x`."""
-    values, slopes = jax.vmap(partial(value_and_slope, f))(grid)
-    return (((slopes * (x - grid) >= 0) | (jnp.abs(x - grid) < 1e-6)) & ~jnp.isnan(values)).all()
+
+    def test(points: Array) -> Bool[Array, ""]:
+        values, slopes = jax.vmap(partial(value_and_slope, f))(points)
+        return (((slopes * (x - points) >= 0) | (jnp.abs(x - points) < 1e-6)) & ~jnp.isnan(values)).all()
+
+    if len(grid) != _RESOLUTION:
+        return test(grid)
+
+    # This runs at every evaluation. Under `vmap`, a loop vectorises across the batch, and a reduction does not.
+    def step(passed: Array, points: Array) -> tuple[Array, None]:
+        return jax.tree.reduce(jnp.logical_and, [test(point[None]) for point in points], passed), None
+
+    return lax.scan(step, x == x, grid.reshape(-1, 3))[0]
