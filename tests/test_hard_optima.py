@@ -27,6 +27,14 @@ def test_optimum_on_a_kink_moves_with_it():
     assert_close(slope(model), 2.2, 1e-12)
 
 
+def test_a_kink_that_meets_a_bound_has_no_derivative():
+    model = reduced(
+        lambda t, a, p: t * jnp.minimum(a, p["k"]) + a / 10 - a**2 / 10, rising, mj.Interval(0, 1), B, k=1.0
+    )
+    assert not assert_solves(model, [1.0])[0].regular
+    assert np.isnan(slope(model))
+
+
 def test_optimum_on_a_cliff_moves_with_it():
     model = reduced(lambda t, a, p: t * (a >= p["k"]) - a**2 / 2, rising, A, B, k=1.1)
     assert_solves(model, [1.1])

@@ -1,14 +1,15 @@
 """Read the regularity, index and stability of an equilibrium from its linearised conditions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from ..numerics.linear import Matrix, invert, restrict, roundness
+from ..numerics.linear import Matrix, invert, restrict, roundness, value_and_jacobian
 from ..numerics.spaces import Params
+from ..numerics.structure import SMOOTH, switches
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
 from .conditions import Kinks, Local, conditions, may_nudge
 from .plan import Plan
@@ -84,16 +85,40 @@ def _repels_on_one_side(local: Local, weak: Mask) -> Array:
     return jnp.where(weak.sum() == 1, int(Stability.UNSTABLE), int(Stability.UNDETERMINED))
 
 
-def _stays_put(
+def _is_two_sided(
     problem: Problem, profile: Profile, kinks: Kinks, local: Local, inverse: Matrix, loose: Mask, weak: Mask, p: Params
 ) -> Truth:
-    """Whether coordinates that only touch their bounds stay there when the parameters move, in a generic direction."""
-    rng, still = np.random.default_rng(0), local.layout.split(jnp.zeros(local.layout.size))
+    """Whether a generic move of the parameters keeps the equilibrium on each bound and branch that it touches."""
+    rng, layout = np.random.default_rng(0), local.layout
     direction = {name: jnp.where(x == 0, 1, x) * rng.uniform(0.5, 1.5, x.shape) for name, x in p.items()}
-    push = jax.jvp(
-        lambda p: conditions(problem, profile, kinks, still, p, may_nudge(problem))[0], (dict(p),), (direction,)
-    )[1]
-    return (jnp.abs(inverse @ jnp.where(loose, push, 0)) < 1e-9).all(where=weak)
+
+    def shifted(by: Array) -> Params:
+        return {name: x + by * direction[name] for name, x in p.items()}
+
+    def residual(by: Array) -> Array:
+        return conditions(
+            problem, profile, kinks, layout.split(jnp.zeros(layout.size)), shifted(by), may_nudge(problem)
+        )[0]
+
+    response = inverse @ jnp.where(loose, jax.jvp(residual, (0.0,), (1.0,))[1], 0)
+    stays = (jnp.abs(response) < 1e-9).all(where=weak)
+    if problem.roughness <= SMOOTH:
+        return stays
+    nudge = jnp.where(local.movable, rng.uniform(0.5, 1.5, layout.size), 0)
+
+    def written(by: Array) -> Any:
+        """After following the parameters by `by[0]`, and moving off the equilibrium by `by[1]`."""
+        moved = layout.move(profile, layout.split(by[0] * response + by[1] * nudge))
+        pairs = np.indices([len(mixture.weights) for mixture in moved]).reshape(len(moved), -1)
+        return jax.vmap(problem.written, (0, None))(
+            tuple(m.atoms[i] for m, i in zip(moved, pairs, strict=True)), shifted(by[0])
+        )
+
+    if (branches := switches(written, jnp.zeros(2))) is None:
+        return stays
+    gaps, slopes = value_and_jacobian(branches, jnp.zeros(2))
+    along, across = jnp.abs(slopes).T
+    return stays & ~((jnp.abs(gaps) < 1e-11 * across) & (along > 1e-6 * across)).any()
 
 
 def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local: Local, p: Params) -> Character:
@@ -116,7 +141,7 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
     if plan.careful:
         loose = _read(problem, profile, local, free | weak)
         isolated = held.sound & loose.sound & (held.sign == loose.sign)
-        regular = isolated & _stays_put(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
+        regular = isolated & _is_two_sided(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
         split = jnp.where(loose.sign < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
     stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))

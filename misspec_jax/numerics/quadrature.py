@@ -43,12 +43,15 @@ def rule(law: Law, f: Callable[[Array], Any], level: int, normal_order: int = 20
         return Rule(jnp.arange(len(probabilities)), probabilities)
     if distributions.is_discrete(law):
         return _counts(law, level)
-    normal = distributions.is_a(law, dist.Normal)
-    branches = switches(f if normal else lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(()))
-    if normal and branches is None and (level < 2 or normal_order < 20):
+    if not distributions.is_a(law, dist.Normal):
+        return _panels(law, switches(lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(())), level)
+    branches = switches(lambda z: f(law.loc + law.scale * z), jnp.zeros(()))
+    if branches is None and (level < 2 or normal_order < 20):
         z, weights = np.polynomial.hermite_e.hermegauss(normal_order + level * max(normal_order**2 // 20, 1))
-        return Rule(_mark_approximate(law.loc + law.scale * z), jnp.asarray(weights / weights.sum()))
-    return _panels(law, branches, level)
+        standard = Rule(_mark_approximate(z), jnp.asarray(weights / weights.sum()))
+    else:
+        standard = _panels(dist.Normal(), branches, level)
+    return standard._replace(nodes=law.loc + law.scale * standard.nodes)
 
 
 def _counts(law: Law, level: int) -> Rule:

@@ -56,6 +56,7 @@ class Chooser:
 class Problem:
     choosers: tuple[Chooser, ...]
     welfare: Callable[[Profile, Params], Scalar]  # The payoff under the truth; NaN if the model does not say.
+    written: Callable[[tuple[Point, ...], Params], Any]  # What the user's own functions return at pure choices.
     single_peaked: bool  # The user's promise.
     roughness: float  # Whether the user's functions are SMOOTH, or may be KINKED or JUMPY.
     marks: frozenset[str]  # What they contain: "argmax", a "promise" made to one, or anything "approximate".

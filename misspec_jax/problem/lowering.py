@@ -74,6 +74,8 @@ def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
 
     gain, misfit, reward = in_coordinates(utility), in_coordinates(divergence), in_coordinates(true_payoff)
 
+    as_written = in_coordinates(_as_written)
+
     def act(u: Point, profile: Profile, p: Params) -> Scalar:
         return profile[BELIEF].average(lambda t: gain(t, u, p))
 
@@ -87,7 +89,7 @@ def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
     arguments = (jax.ShapeDtypeStruct((beliefs.dim,), float), jax.ShapeDtypeStruct((actions.dim,), float), shapes)
     with care(Care(0, audit=False)):
         whole = trace(lambda *x: (misfit(*x), gain(*x), reward(*x)), *arguments)
-        written = trace(in_coordinates(_as_written), *arguments)
+        written = trace(as_written, *arguments)
     marks, varying = frozenset(structure.marks(whole)), [not beliefs.is_finite, not actions.is_finite]
     return Problem(
         choosers=(
@@ -95,6 +97,7 @@ def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
             Chooser("beliefs", "divergence", given.beliefs, beliefs, fit),
         ),
         welfare=welfare,
+        written=lambda choices, p: as_written(choices[BELIEF], choices[ACTION], p),
         single_peaked=single_peaked,
         roughness=structure.JUMPY if "cliff" in marks else structure.roughness(written, varying),
         marks=marks,
