@@ -82,9 +82,8 @@ def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort
         values |= unpack(rows)
 
     def blanked(x: Array) -> Array:
-        return jnp.where(
-            listed.reshape(-1, *[1] * (x.ndim - 1)), x if x.dtype == float else x.astype(jnp.float32), jnp.nan
-        )
+        padded = x if x.dtype == float else x.astype(jnp.float32)  # Only a float can be NaN.
+        return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), padded, jnp.nan)
 
     leaves = {name: blanked(leaf) for field, value in values.items() for name, leaf in named_leaves(field, value)}
     return Tile({"count": found.size, "status": found.status, "flags": found.flags}, leaves)

@@ -1,5 +1,6 @@
 """Say what is wrong with a model in which a search or a survey met trouble."""
 
+from collections import OrderedDict
 from typing import Any
 
 import jax
@@ -17,48 +18,42 @@ from .status import Flag
 from .survey import Probe, Sighting
 from .tables import show
 
+_INVALID = "`%s` gives invalid %s parameters at {}. Narrow the spaces, or change the formula, to keep them valid."
+_UNDEFINED = "%s is NaN or unbounded at {}. Narrow the spaces, or define it there with jnp.where."
+_NAN_PAYOFF = "`payoff` is NaN for some outcomes at {}. Narrow the spaces, or define it with jnp.where."
+_NO_EXPECTATION = (
+    "The expectation of `payoff` under `perceived` does not exist at {}: its tails are too heavy or it is infinite. "
+    "Bound the payoff, or use a distribution with thinner tails."
+)
+
 
 def _points(model: Model, sighting: Sighting, p: Params) -> tuple[Any, Any]:
     return model.beliefs.point(sighting.points[BELIEF], p), model.actions.point(sighting.points[ACTION], p)
 
 
-def _faults(model: Model, theta: Any, a: Any, p: Params) -> dict[str, Any]:
+def _faults(model: Model, theta: Any, a: Any, p: Params) -> OrderedDict[str, Any]:
     """Each possible complaint, most specific first, and whether it applies at this point."""
-    given, faults = model.primitives, []
+    given, faults = model.primitives, OrderedDict[str, Any]()
     for name, arguments in (("truth", [a]), ("perceived", [theta, a])):
         if getattr(given, name):
             law = given.law(name, *arguments, p=p)
-            advice = "Narrow the spaces, or change the formula, so that they are valid everywhere."
-            faults.append(
-                (
-                    f"`{name}` gives invalid {type(law).__name__} parameters at {{}}. {advice}",
-                    ~distributions.is_valid(law),
-                )
-            )
-    undefined = "is NaN or unbounded at {}. Narrow the spaces, or define it there with jnp.where."
+            faults[_INVALID % (name, type(law).__name__)] = ~distributions.is_valid(law)
     if given.utility:
-        faults.append((f"`utility` {undefined}", ~(given.number("utility", theta, a, p=p) < jnp.inf)))
+        faults[_UNDEFINED % "`utility`"] = ~(given.number("utility", theta, a, p=p) < jnp.inf)
     else:
         law = given.law("perceived", theta, a, p=p)
-        chance = integrate(law, lambda y: jnp.isnan(given.number("payoff", a, y, p=p)))
-        faults.append(
-            ("`payoff` is NaN for some outcomes at {}. Narrow the spaces, or define it with jnp.where.", chance > 0)
-        )
-        missing = (
-            "The expectation of `payoff` under `perceived` does not exist at {}: "
-            "its tails are too heavy or it is infinite. Bound the payoff, or use a distribution with thinner tails."
-        )
-        faults.append((missing, ~(lowering.utility(given, theta, a, p) < jnp.inf)))
+        faults[_NAN_PAYOFF] = integrate(law, lambda y: jnp.isnan(given.number("payoff", a, y, p=p))) > 0
+        faults[_NO_EXPECTATION] = ~(lowering.utility(given, theta, a, p) < jnp.inf)
     source = "`divergence`" if given.divergence else "The KL divergence of `perceived` from `truth`"
-    faults.append((f"{source} {undefined}", ~(lowering.divergence(given, theta, a, p) > -jnp.inf)))
-    return {f"{order} {message}": applies for order, (message, applies) in enumerate(faults)}
+    faults[_UNDEFINED % source] = ~(lowering.divergence(given, theta, a, p) > -jnp.inf)
+    return faults
 
 
 def _undefined(model: Model, level: int, sighting: Sighting, p: Params) -> ModelError:
     theta, a = _points(model, sighting, p)
     with care(Care(level, audit=False)):
         faults = jax.jit(lambda *x: _faults(model, *x))(theta, a, p)
-    message = next((m[2:] for m, applies in faults.items() if applies), "An objective is NaN at {}.")
+    message = next((m for m, applies in faults.items() if applies), "An objective is NaN at {}.")
     nested = " An `argmax` inside it also gives NaN if it fails." if "argmax" in model.problem.marks else ""
     return ModelError(message.format(f"a = {show(a)}, theta = {show(theta)}") + nested)
 
