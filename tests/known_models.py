@@ -26,6 +26,16 @@ class Slope(NamedTuple):
 
 STABLE, UNSTABLE, OPEN = (1,), (-1,), (0,)
 
+THREE_ACTIONS = dict(
+    truth=lambda a, p: dist.MultivariateNormal(jnp.eye(3)[jnp.int32(a)], covariance_matrix=jnp.eye(3)),
+    perceived=lambda theta, a, p: dist.MultivariateNormal(theta, covariance_matrix=jnp.eye(3)),
+    payoff=lambda a, y, p: (
+        jnp.array([[0.0, -2.0, p["win"]], [p["win"], 0.0, -3.0], [-1.5, p["win"], 0.0]])[jnp.int32(a)] @ y
+    ),
+    actions=Finite([0, 1, 2]),
+    beliefs=Box([-1.0] * 3, [2.0] * 3),
+)
+
 CASES = {
     "tax_average_rate": (
         dict(
@@ -180,13 +190,7 @@ CASES = {
     ),
     "three_action_cycle": (
         dict(
-            truth=lambda a, p: dist.MultivariateNormal(jnp.eye(3)[jnp.int32(a)], covariance_matrix=jnp.eye(3)),
-            perceived=lambda theta, a, p: dist.MultivariateNormal(theta, covariance_matrix=jnp.eye(3)),
-            payoff=lambda a, y, p: (
-                jnp.array([[0.0, -2.0, p["win"]], [p["win"], 0.0, -3.0], [-1.5, p["win"], 0.0]])[jnp.int32(a)] @ y
-            ),
-            actions=Finite([0, 1, 2]),
-            beliefs=Box([-1.0] * 3, [2.0] * 3),
+            **THREE_ACTIONS,
             params={"win": 1.0},
         ),
         [
@@ -202,13 +206,7 @@ CASES = {
     ),
     "three_action_spiral": (
         dict(
-            truth=lambda a, p: dist.MultivariateNormal(jnp.eye(3)[jnp.int32(a)], covariance_matrix=jnp.eye(3)),
-            perceived=lambda theta, a, p: dist.MultivariateNormal(theta, covariance_matrix=jnp.eye(3)),
-            payoff=lambda a, y, p: (
-                jnp.array([[0.0, -2.0, p["win"]], [p["win"], 0.0, -3.0], [-1.5, p["win"], 0.0]])[jnp.int32(a)] @ y
-            ),
-            actions=Finite([0, 1, 2]),
-            beliefs=Box([-1.0] * 3, [2.0] * 3),
+            **THREE_ACTIONS,
             params={"win": 2.2},
         ),
         [

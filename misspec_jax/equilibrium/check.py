@@ -18,7 +18,7 @@ from ..problem.choosers import ACTION, BELIEF, Chooser, Mixture, Problem, Profil
 from ..problem.model import Model
 from .diagnose import raise_for_flags
 from .judge import examine
-from .plan import Plan, deepen
+from .plan import MEDIUM_GRID, Plan, deepen
 from .solve import checked_params, validated_plan
 from .status import Flag
 from .tables import show
@@ -66,7 +66,7 @@ def check(
         raise ModelError("check needs concrete values, so call it outside jit, vmap and grad.")
     problem = model.problem
     plan = validated_plan(model, p)
-    plan = replace(plan, single=(False, False), careful=True, resolution=max(plan.resolution, 129))
+    plan = replace(plan, single=(False, False), careful=True, resolution=max(plan.resolution, MEDIUM_GRID))
     played = _mixture(problem.choosers[ACTION], "action", action, actions, weights, p)
     held = _mixture(problem.choosers[BELIEF], "belief", belief, beliefs, belief_weights, p)
     if played is None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from ..numerics.linear import Matrix, invert, restrict, roundness, value_and_jacobian
+from ..numerics.linear import Matrix, finite, invert, restrict, roundness, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH, switches
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile
@@ -65,7 +65,7 @@ def _stability(
     own = local.layout.atoms[ACTION]
     if min(actions.freedom, beliefs.freedom) > 1:
         # The inverse of 1 - (best reply after best fit). Inverting keeps the sign of each real part.
-        roots = jnp.linalg.eigvals(jnp.nan_to_num(inverse[own, own] @ matrix[own, own], posinf=0, neginf=0))
+        roots = jnp.linalg.eigvals(finite(inverse[own, own] @ matrix[own, own]))
         least = (roots.real / jnp.abs(roots)).min()
         smooth = jnp.where(jnp.abs(least) > 1e-8, jnp.sign(least), 0)
     else:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..numerics.ascent import room
 from ..numerics.domain import EDGE, Domain
-from ..numerics.linear import Matrix, Vector, value_and_jacobian
+from ..numerics.linear import Matrix, Vector, finite, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.stationarity import Kink, find_kink, value_and_condition
 from ..numerics.structure import JUMPY, SMOOTH
@@ -146,7 +146,7 @@ class Local(NamedTuple):
 
     def bound_slack(self) -> tuple[Vector, Vector]:
         """How large a gradient may be, inward and outward, at a bound where it is truly zero."""
-        own, entries = jnp.diag(self.matrix), jnp.abs(jnp.nan_to_num(self.matrix, posinf=0, neginf=0))
+        own, entries = jnp.diag(self.matrix), jnp.abs(finite(self.matrix))
         cross = 1e-11 * jnp.where(np.eye(self.layout.size, dtype=bool), 0, entries).sum(1)
         nudge = EDGE * jnp.where(own > 0, own, 0)
         return 0.5 * nudge + cross, 4 * nudge + cross

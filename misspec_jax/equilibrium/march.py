@@ -40,8 +40,8 @@ class Node(NamedTuple):
     flat: Truth  # Whether the reply is one of several.
     firmness: Scalar  # The log curvature of the reply's objective.
     flags: Flags
-    usable: Truth | bool  # Whether the reply is close enough to judge the drift by.
-    exact: Truth | bool
+    usable: Truth | bool = True  # Whether the reply is close enough to judge the drift by.
+    exact: Truth | bool = True
 
 
 class Roots(NamedTuple):

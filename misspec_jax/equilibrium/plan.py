@@ -14,7 +14,7 @@ from .status import Coverage, Flag
 
 # The effort of a search is a number of scan steps, or of Newton starts. Changing it needs no compile.
 BRISK, FINE, EXHAUSTIVE = 24, 128, 1024
-COARSE_GRID = 33
+COARSE_GRID, MEDIUM_GRID, FINE_GRID = 33, 129, 513
 MOST_EQUILIBRIA = 1024
 MOST_SUPPORTS = 200_000
 MOST_TABLE_ENTRIES = 250_000
@@ -106,7 +106,7 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
         return (replace(plan, level=plan.level + 1), effort) if plan.level + 1 < FINEST else None
     if any(multiple):
         single = tuple(one and not more for one, more in zip(plan.single, multiple, strict=True))
-        return _widened(plan, single, 129), effort
+        return _widened(plan, single, MEDIUM_GRID), effort
     if flags & Flag.BUDGET and effort < FINE:
         return plan, FINE
     if flags & (Flag.UNRESOLVED | Flag.DEGENERATE) and not plan.careful:
@@ -118,9 +118,9 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
     if effort < EXHAUSTIVE:
         return plan, FINE if effort < FINE else EXHAUSTIVE
     if flags & Flag.UNRESOLVED and any(plan.single):
-        return _widened(plan, (False,) * len(plan.single), 129), FINE
+        return _widened(plan, (False,) * len(plan.single), MEDIUM_GRID), FINE
     if flags & Flag.UNRESOLVED and plan.atoms < 6:
-        return replace(_widened(plan, plan.single, 513), atoms=6), effort
+        return replace(_widened(plan, plan.single, FINE_GRID), atoms=6), effort
     return None
 
 

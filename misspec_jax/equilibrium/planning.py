@@ -8,7 +8,7 @@ import jax
 from ..numerics.quadrature import FINEST
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
-from .plan import Plan, first_plan
+from .plan import COARSE_GRID, MEDIUM_GRID, Plan, first_plan
 from .status import Flag
 from .survey import Probe, probe
 
@@ -33,8 +33,8 @@ def plan_from(problem: Problem, probes: Sequence[tuple[Probe, int]], capacity: i
     single = tuple(map(all, zip(promised(problem), *(seen.single for seen, _ in usable), strict=True)))
     if problem.single_peaked and not all(d.is_interval for d in problem.domains):
         single = promised(problem)
-    resolution = max((int(seen.resolution) for seen, _ in usable), default=33)
+    resolution = max((int(seen.resolution) for seen, _ in usable), default=COARSE_GRID)
     if any(d.is_interval and not one for d, one in zip(problem.domains, single, strict=True)):
-        resolution = max(resolution, 129)
+        resolution = max(resolution, MEDIUM_GRID)
     level = max((level for _, level in usable), default=0)
     return first_plan(problem, single, capacity, resolution=resolution, level=level)

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, is_held, room, value_and_slope
 from ..numerics.control import batched_like, once
 from ..numerics.domain import EDGE, Domain, Point
-from ..numerics.linear import FLAT, restrict, roundness, uphill
+from ..numerics.linear import FLAT, finite, restrict, roundness, uphill
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
 from ..problem.choosers import Mixture, Problem, Profile, pure
@@ -103,8 +103,8 @@ class _Scan(NamedTuple):
             if self.plan.careful and edge is None:
                 firmness = jnp.where(free.any() & ~tied, jnp.log(jnp.where(free, pivots, jnp.inf).min()), jnp.nan)
         value = values.max()
-        own, indirect, velocity = (jnp.nan_to_num(x, posinf=0, neginf=0) for x in (own, indirect, velocity))
-        rounding = 0 if edge is None else jnp.nan_to_num(jnp.abs(values), posinf=0).sum()
+        own, indirect, velocity = map(finite, (own, indirect, velocity))
+        rounding = 0 if edge is None else finite(jnp.abs(values)).sum()
         undefined = jnp.isnan(drift) & (value > -jnp.inf)
         flags |= flag(Flag.INVALID, jnp.isnan(values).any() | jnp.isnan(local.values[self.other]).any())
         flags |= flag(Flag.UNRESOLVED, undefined)
@@ -113,19 +113,7 @@ class _Scan(NamedTuple):
         slack = jnp.abs(project(local.bound_slack()[0][mine])) + 1e-13 * rounding
         size = jnp.abs(own) + jnp.abs(indirect) + rounding
         return Node(
-            t,
-            jnp.nan_to_num(drift),
-            own + indirect,
-            reply,
-            velocity,
-            value,
-            size,
-            slack,
-            tied,
-            firmness,
-            flags,
-            True,
-            True,
+            t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags
         )
 
     def hasty_node(self, t: Scalar, guess: Point) -> Node:
@@ -255,7 +243,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
         profiles, found = proposals(edge, marched)
         if size > 2:
             found &= jax.vmap(lambda profile: _beats_all(problem, side, profile, p))(profiles)
-            # Each point is proposed by the edge to its successor, or else by all that meet it.
+            # Many edges meet at a point, so only the edge to its successor proposes it.
             neighbours = (edge[1] == edge[0] + 1, edge[1] - edge[0] == size - 1)
             found &= ((marched.roots.t > 0) | neighbours[0]) & ((marched.roots.t < 1) | neighbours[1])
         return profiles, found, marched.flags, open_ends
@@ -276,4 +264,4 @@ def _beats_all(problem: Problem, side: int, profile: Profile, p: Params) -> Bool
     """A loose first test, so that the many roots on irrelevant edges take no slots."""
     values = jax.vmap(problem.objective(side, profile, p))(problem.domains[side].grid(0))
     used = jnp.where(profile[side].weights > 0, values[profile[side].atoms[:, 0].astype(int)], jnp.inf)
-    return ~(used.min() < values.max() - 1e-7 * jnp.nan_to_num(jnp.abs(values), posinf=0).max())
+    return ~(used.min() < values.max() - 1e-7 * finite(jnp.abs(values)).max())

@@ -20,7 +20,7 @@ from .derivative import attach
 from .diagnose import raise_for_flags, raise_for_probe
 from .judge import Anchor
 from .pipeline import search
-from .plan import FINE, Plan, deepen, first_plan, method
+from .plan import FINE, MEDIUM_GRID, Plan, deepen, first_plan, method
 from .planning import plan_from, probe_finely, promised
 from .results import Equilibria, Equilibrium, blank_unless
 
@@ -77,7 +77,7 @@ def _plan_ahead(model: Model) -> Plan:
     problem, defaults = model.problem, model.params
     if is_traced(dict(defaults)):
         single = promised(problem) if problem.single_peaked else (False, False)
-        plan = first_plan(problem, single, _CAPACITY, resolution=129, level=1)
+        plan = first_plan(problem, single, _CAPACITY, resolution=MEDIUM_GRID, level=1)
     else:
         plan = plan_from(problem, [probe_finely(problem, dict(defaults))], _CAPACITY)
     return plan if problem.single_peaked else replace(plan, careful=True)

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.distributions import weigh
-from ..numerics.linear import invert
+from ..numerics.linear import finite, invert
 from ..numerics.spaces import Params
 from ..problem.choosers import Mixture, Problem, pure
 from .candidates import Candidates, compact, concatenate, first_places
@@ -33,7 +33,7 @@ def _table(problem: Problem, i: int, p: Params) -> Table:
 
 def _magnitude(table: Table) -> Table:
     """The size against which each entry's rounding error is judged."""
-    sizes = jnp.nan_to_num(jnp.abs(table), posinf=0)
+    sizes = finite(jnp.abs(table))
     return sizes + 0.01 * jnp.median(sizes)
 
 

@@ -17,11 +17,11 @@ from ..numerics.domain import Domain, Point
 from ..numerics.peaks import grid_peaks, has_valley
 from ..numerics.spaces import Params
 from ..problem.choosers import ACTION, BELIEF, Problem, Profile, pure
-from .plan import Plan
+from .plan import COARSE_GRID, FINE_GRID, MEDIUM_GRID, Plan
 from .status import Flag, Flags, flag
 from .verify import INTEGRATION_TOLERANCE, audit, totals
 
-RESOLUTIONS = (33, 129, 513, 2049)
+RESOLUTIONS = (COARSE_GRID, MEDIUM_GRID, FINE_GRID, 2049)
 
 
 class Sighting(NamedTuple):

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from ..numerics.ascent import Scalar
 from ..numerics.control import Care, care
 from ..numerics.distributions import weigh
+from ..numerics.linear import finite
 from ..numerics.peaks import find_peaks, has_valley
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem, Profile
@@ -35,25 +36,21 @@ class Standing(NamedTuple):
         return jnp.where(self.gap > 0, jnp.where(jnp.isinf(self.gap), jnp.inf, self.gap / self.scale), self.gap)
 
 
-def _finite(x: Array) -> Array:
-    return jnp.nan_to_num(x, posinf=0, neginf=0)
-
-
 def _yardsticks(i: int, local: Local, used: Array, top: Scalar, spread: Scalar) -> tuple[Scalar, Scalar]:
     """The noise and the scale. They are local, as the range of an objective can be vast far from its peak."""
     mine = local.layout.mask(local.layout.blocks[i])
     # Rounding in the others' choices moves the value, though not in those that sit exactly on a bound.
-    felt = jnp.where(used[:, None], _finite(jnp.abs(local.sensitivities[i])), 0).max(0) * (local.movable & ~mine)
+    felt = jnp.where(used[:, None], finite(jnp.abs(local.sensitivities[i])), 0).max(0) * (local.movable & ~mine)
     free = local.layout.mask(local.layout.atoms[i]) & local.movable & ~local.on_bound
-    curved = jnp.where(free, _finite(jnp.abs(jnp.diag(local.matrix))), 0).sum()
+    curved = jnp.where(free, finite(jnp.abs(jnp.diag(local.matrix))), 0).sum()
     own = jnp.where(curved > 0, jnp.minimum(curved, spread), spread)
     cross = (felt * jnp.where(local.on_bound, 1e-3, 1)).sum()
-    return 1e-13 * _finite(jnp.abs(top)) + 1e-11 * cross + 1e-14 * own, own + cross
+    return 1e-13 * finite(jnp.abs(top)) + 1e-11 * cross + 1e-14 * own, own + cross
 
 
 def _stand_hastily(i: int, x: Scalar, value: Scalar, others: Float[Array, " grid"], local: Local) -> Standing:
     """In one pass: the values must rise strictly up to `x`, fall strictly after it, and never exceed its own."""
-    places, spread = np.linspace(0, 1, len(others)), _finite(value - jnp.minimum(others[1], others[-2]))
+    places, spread = np.linspace(0, 1, len(others)), finite(value - jnp.minimum(others[1], others[-2]))
     noise, scale = _yardsticks(i, local, jnp.ones(1, bool), value, spread)
     before, after = others[:-1], others[1:]
     ordered = ((places[1:] > x) | (before < after)) & ((places[:-1] < x) | (before > after))
@@ -79,7 +76,7 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
     top = jnp.maximum(jnp.where(used, values, -jnp.inf).max(), others.max())
     top = top if peaks is None else jnp.maximum(top, peaks.values.max())
     worst = jnp.where(used, values, jnp.inf).min()
-    spread = _finite(top - jnp.where(jnp.isfinite(others), others, jnp.inf).min())
+    spread = finite(top - jnp.where(jnp.isfinite(others), others, jnp.inf).min())
     noise, scale = _yardsticks(i, local, used, top, spread)
     noise += 10 * error
 

@@ -59,13 +59,14 @@ def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = Fa
 
 def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any]) -> Point:
     evaluate, _ = open_closure(traced)
-    rough = roughness(traced, [True]) > SMOOTH
+    grade = roughness(traced, [True])
+    rough = grade > SMOOTH
     bends = domain.is_interval and (rough or "argmax" in marks(traced))
     f = partial(evaluate, lax.stop_gradient(inputs))
     u = _mark_argmax(_search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)))
     if domain.is_finite:
         return u
-    kink = find_kink(f, u, roughness(traced, [True]) == JUMPY) if bends else None
+    kink = find_kink(f, u, grade == JUMPY) if bends else None
 
     def conditions(step: Point, given: Any) -> Point:
         u, kink, inputs = given

@@ -24,6 +24,11 @@ def value_and_jacobian(f: Callable[[Vector], Any], x: Vector) -> tuple[Any, Any]
     return jax.vmap(lambda t: jax.jvp(f, (x,), (t,)), out_axes=(None, -1))(jnp.eye(x.size))
 
 
+def finite(x: Array) -> Array:
+    """`x`, with 0 in place of NaN and of infinities."""
+    return jnp.nan_to_num(x, posinf=0, neginf=0)
+
+
 def restrict(matrix: Matrix, free: Bool[Array, " n"]) -> Matrix:
     """Replace the rows and columns that are not free by those of the identity."""
     return jnp.where(free[:, None] & free, matrix, np.eye(len(free)))
