@@ -6,15 +6,24 @@ jax.config.update("jax_enable_x64", True)
 
 from . import models
 from .batch.sweep import sweep
+from .concepts.dominance import belief_stability, kl_dominates, q_dominates, undominated_beliefs
+from .concepts.fit import PseudoTrue, kl_gap, pseudo_true
+from .concepts.generalized import generalized_equilibria, is_generalized_equilibrium
+from .concepts.identification import is_subjectively_exogenous, is_weakly_identified
+from .concepts.rationalizability import Rationalizable, rationalizable
+from .concepts.trembling import survives_trembles
+from .concepts.uniform import is_positively_attractive, is_uniform, is_uniformly_stable, is_uniformly_strict
 from .equilibrium.check import Check, check
-from .equilibrium.results import Equilibria, Equilibrium
+from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
 from .numerics.argmax import argmax
 from .numerics.errors import ModelError
 from .numerics.expectation import expect
 from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, Simplex, Space
-from .problem.model import Model
+from .problem.choice import Logit, Shocks, Trembles
+from .problem.game import Game
+from .problem.model import Model, Player
 
 __all__ = [
     "Box",
@@ -23,19 +32,43 @@ __all__ = [
     "Equilibria",
     "Equilibrium",
     "Finite",
+    "Game",
+    "GameEquilibrium",
     "Interval",
+    "Logit",
     "Model",
     "ModelError",
+    "Player",
     "PositiveDefinite",
     "Product",
+    "PseudoTrue",
+    "Rationalizable",
+    "Shocks",
     "Simplex",
     "Space",
     "Stability",
     "Status",
+    "Trembles",
     "argmax",
+    "belief_stability",
     "check",
     "expect",
+    "generalized_equilibria",
+    "is_generalized_equilibrium",
+    "is_positively_attractive",
+    "is_subjectively_exogenous",
+    "is_uniform",
+    "is_uniformly_stable",
+    "is_uniformly_strict",
+    "is_weakly_identified",
+    "kl_dominates",
+    "kl_gap",
     "models",
+    "pseudo_true",
+    "q_dominates",
+    "rationalizable",
     "solve",
+    "survives_trembles",
     "sweep",
+    "undominated_beliefs",
 ]

@@ -11,7 +11,7 @@ import typer
 from . import models
 from .equilibrium.solve import solve
 from .numerics.errors import ModelError
-from .problem.model import Model
+from .problem.game import Solvable
 from .problem.parameters import unknown
 
 INVALID, FLAGGED = 1, 3  # Exit codes. A malformed command line exits with 2.
@@ -54,13 +54,13 @@ def _setting(text: str) -> tuple[str, Any]:
     return key.strip(), parsed
 
 
-def _catalogued(name: str, params: dict[str, Any]) -> Model:
+def _catalogued(name: str, params: dict[str, Any]) -> Solvable:
     if name not in models.__all__:
         raise unknown(name, models.__all__, "model")
     return getattr(models, name)(**params)
 
 
-def _own(reference: str) -> Model:
+def _own(reference: str) -> Solvable:
     file, _, name = reference.rpartition(":")
     if not file or not name.isidentifier():
         raise ModelError(f"Name the model inside the file, as in model.py:model, but got {reference!r}.")
@@ -70,9 +70,9 @@ def _own(reference: str) -> Model:
     sys.path.insert(0, str(path.resolve().parent))  # As when the file is run, it may import its neighbours.
     defined = runpy.run_path(str(path))
     if name not in defined:
-        present = [key for key, value in defined.items() if isinstance(value, Model)]
+        present = [key for key, value in defined.items() if isinstance(value, Solvable)]
         raise ModelError(f"{file} does not define {name!r}. Its models are: {', '.join(present) or 'none'}.")
     model = defined[name]() if callable(defined[name]) else defined[name]
-    if not isinstance(model, Model):
-        raise ModelError(f"{reference} must be a Model, or a function of no arguments that returns one.")
+    if not isinstance(model, Solvable):
+        raise ModelError(f"{reference} must be a Model or a Game, or a function of no arguments that returns one.")
     return model

@@ -1,17 +1,18 @@
 """Collect tiles into arrays that grow as needed, and label them as an xarray Dataset."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from ..equilibrium.results import ACTION_FIELDS, BELIEF_FIELDS, SHARED_FIELDS
 from ..equilibrium.status import Coverage, Stability, Status
 from ..equilibrium.tables import named_leaves
 from ..numerics.errors import ModelError
-from ..problem.choosers import ACTION, BELIEF, Problem
+from ..problem.choosers import Problem
 from .points import Points
 from .tiles import Index, Tile
 
@@ -38,6 +39,12 @@ class Collector:
 
     def reserve(self, shapes: Tile) -> None:
         """Make room for a search's tiles, which threads can then write at once."""
+        known = (self.arrays.get(name, np.empty(0)).shape[:-1] or (0,) for name in shapes.fields)
+        if all(
+            np.all(np.greater_equal(old, like.shape[:-1]))
+            for old, like in zip(known, shapes.fields.values(), strict=True)
+        ):
+            return
         used = self.written.max()
         for name, like in shapes.fields.items():
             old = self.arrays.get(name, np.empty((*(0 for _ in like.shape[:-1]), self.size)))
@@ -47,11 +54,11 @@ class Collector:
                 grown[:used] = np.nan
                 grown[tuple(map(slice, old[:used].shape))] = old[:used]
 
-    def write(self, index: Index, tile: Tile, coverage: Coverage) -> None:
+    def write(self, index: Index, tile: Tile) -> None:
         at = slice(index[0], index[-1] + 1) if index[-1] - index[0] + 1 == len(index) else index
         self.written[at] = slots = tile.summary["count"].max()
         for name, array in self.summary.items():
-            array[at] = tile.summary.get(name, coverage)
+            array[at] = tile.summary[name]
         for name, values in tile.fields.items():
             array, block = self.arrays[name], values[:slots]
             if block.shape[1:-1] != array.shape[1:-1]:
@@ -72,28 +79,33 @@ def _codes(kind: type[IntEnum]) -> dict[str, Any]:
     return {"flag_values": [int(x) for x in kind], "flag_meanings": " ".join(x.name for x in kind)}
 
 
-def _dimensions(problem: Problem, p: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    """The axes of each variable that has any beyond the points and `equilibrium`."""
-    dims = {"weights": ("atom",), "belief_weights": ("belief_atom",)}
-    for i, mean, atom in ((ACTION, "action", "atom"), (BELIEF, "belief", "belief_atom")):
-        chooser = problem.choosers[i]
-        example = jax.eval_shape(chooser.space.point, np.zeros(chooser.domain.dim), p)
-        for part, leaf in named_leaves("", example):
-            own = tuple(f"{mean}{part}_dim{axis or ''}" for axis in range(leaf.ndim))
-            if mean + part in dims:
-                raise ModelError(f"The part {part[1:]!r} of `{chooser.field}` clashes with a result's name. Rename it.")
-            dims |= {mean + part: own, f"{mean}s{part}": (atom, *own), f"d_{mean}{part}": (*own, "wrt")}
-    return dims
+def _dimensions(problem: Problem, p: Mapping[str, Any], names: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """The axes of each variable beyond the points and `equilibrium`."""
+    dims: dict[str, tuple[str, ...]] = {"weights": ("atom",), "belief_weights": ("belief_atom",)}
+    for agent in problem.agents:
+        for side, (points, weights, mean) in ((agent.actions, ACTION_FIELDS), (agent.beliefs, BELIEF_FIELDS)):
+            for part, leaf in named_leaves("", jax.eval_shape(side.point, np.zeros(side.domain.dim), p)):
+                if mean + part == weights:
+                    raise ModelError(
+                        f"The part {part[1:]!r} of `{side.field}` clashes with a result's name. Rename it."
+                    )
+                own = tuple(f"{mean}{part}_dim{axis or ''}" for axis in range(leaf.ndim))
+                own = max(own, dims.get(mean + part, ()), key=len)
+                dims |= {mean + part: own, points + part: (*dims[weights], *own), f"d_{mean}{part}": (*own, "wrt")}
+    return {name: ("player",) * (problem.is_game and name not in SHARED_FIELDS) + dims.get(name, ()) for name in names}
 
 
-def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...]], weights: str) -> None:
+def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...]], weights: str, least: int) -> None:
     """Keep as many atoms as some equilibrium uses, whichever search found it. Unused ones repeat the first."""
-    used = 1 + max(np.flatnonzero((fields[weights] > 0).any((0, 2))), default=0)
+    axis = len(dims[weights])
+    in_use = (np.moveaxis(fields[weights], axis, 0)[least:] > 0).any(tuple(range(1, axis + 2)))
+    used = least + 1 + max(np.flatnonzero(in_use), default=-1)
     for name in fields:
-        if dims.get(name, ())[:1] == dims[weights]:
-            values = fields[name] = fields[name][:, :used]
+        if dims[name][:axis] == dims[weights]:
+            values = fields[name] = fields[name][(slice(None),) * axis + (slice(used),)]
             if used > 1:
-                np.copyto(values, 0 * values[:, :1] if name == weights else values[:, :1], where=np.isnan(values))
+                first = values[(slice(None),) * axis + (slice(1),)]
+                np.copyto(values, 0 * first if name == weights else first, where=np.isnan(values))
 
 
 def to_dataset(
@@ -101,10 +113,12 @@ def to_dataset(
 ) -> "xr.Dataset":
     import xarray as xr
 
-    dims, fields = _dimensions(problem, p), collected.finish()
-    for domain, weights in zip(problem.domains, ("weights", "belief_weights"), strict=True):
-        if not domain.is_finite:
-            _trim_atoms(fields, dims, weights)
+    fields = collected.finish()
+    dims = _dimensions(problem, p, fields)
+    for side, weights in (("actions", "weights"), ("beliefs", "belief_weights")):
+        sizes = {d.levels[0] * d.is_finite for d in (getattr(agent, side).domain for agent in problem.agents)}
+        if weights in fields and (len(sizes) > 1 or 0 in sizes):
+            _trim_atoms(fields, dims, weights, max(1, *sizes))
     # A parameter may share its name with a result.
     taken = {*fields, *collected.summary, "equilibrium", "wrt", *(d for axes in dims.values() for d in axes)}
     label = {name: f"param_{name}" if name in taken or (name == "point" and not points.is_grid) else name for name in p}
@@ -115,11 +129,13 @@ def to_dataset(
     ):
         values = np.moveaxis(fields[name], -1, 0)
         variables[name] = (
-            (*outer, "equilibrium", *dims.get(name, ())),
+            (*outer, "equilibrium", *dims[name]),
             values.reshape(*points.shape, *values.shape[1:]),
         )
 
     coords: dict[str, Any] = {"equilibrium": np.arange(len(fields["stability"]))}
+    if problem.is_game:
+        coords["player"] = np.arange(len(problem.agents))
     if points.labels is not None:
         coords["point"] = np.asarray(points.labels)
     for name, values in points.values.items():

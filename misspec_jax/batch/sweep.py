@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..equilibrium.plan import BRISK, FINE, Plan, deepen, first_plan, method
+from ..equilibrium.plan import BRISK, FINE, Plan, deepen, first_plan, needs_host
 from ..equilibrium.planning import plan_from, probe_finely, promised
 from ..equilibrium.solve import checked_params
 from ..numerics.control import is_traced
 from ..numerics.errors import ModelError
-from ..problem.model import Model
+from ..problem.game import Solvable
 from ..problem.parameters import unknown
 from .dataset import Collector, to_dataset
 from .points import read_points
@@ -28,11 +28,12 @@ _CAPACITY = 4
 _SURVEYED = 8
 _PILOT = 256
 
+ON_HOST = 0  # In place of an effort.
 Search = tuple[Plan, int]
 
 
 def sweep(
-    model: Model,
+    model: Solvable,
     *,
     grid: Mapping[str, Any] | None = None,
     points: Any = None,
@@ -66,7 +67,7 @@ def sweep(
 
     runner = Runner(model.problem, where, {name: x for name, x in p.items() if name not in where.values}, wrt)
     plan = _first_plan(runner)
-    effort = FINE if where.size <= 8 * max(_PILOT, runner.size(plan)) else BRISK
+    effort = FINE if model.problem.is_bimatrix or where.size <= 8 * max(_PILOT, runner.size(plan)) else BRISK
     sample = _sample(where.size, max(_PILOT, runner.size(plan))) if effort == BRISK else np.zeros(0, int)
     runner.program(plan)
     with ThreadPoolExecutor(1) as pool:
@@ -95,7 +96,8 @@ def _settle(
     runner: Runner, search: Search, index: Index, collected: Collector
 ) -> Iterator[tuple[int, dict[Search, Index]]]:
     """Store each tile's final results, and yield their number with the points that go on to deeper searches."""
-    coverage = method(runner.problem, search[0]).coverage
+    if search[1] == ON_HOST:
+        return _settle_on_host(runner, search[0], index, collected)
     collected.reserve(runner.program(search[0]).out_info)
 
     def deliver(part: Index, tile: Tile) -> tuple[int, dict[Search, Index]]:
@@ -103,13 +105,25 @@ def _settle(
         for value in np.unique(flags[flags != 0]):
             if deeper := deepen(runner.problem, *search, int(value)):
                 deferred[deeper] |= flags == value
+            elif needs_host(runner.problem, int(value)):
+                deferred[search[0], ON_HOST] |= flags == value
         final = ~np.any([np.zeros(len(part), bool), *deferred.values()], axis=0)
         if final.any():
             kept = Tile(*({k: x[..., final] for k, x in group.items()} for group in tile)) if deferred else tile
-            collected.write(part[final], kept, coverage)
+            collected.write(part[final], kept)
         return int(final.sum()), {deeper: part[chosen] for deeper, chosen in deferred.items()}
 
     return runner.run(*search, index, deliver)
+
+
+def _settle_on_host(
+    runner: Runner, plan: Plan, index: Index, collected: Collector
+) -> Iterator[tuple[int, dict[Search, Index]]]:
+    for at in index:
+        tile = runner.on_host(plan, at)
+        collected.reserve(tile)
+        collected.write(at[None], tile)
+        yield 1, {}
 
 
 def _sample(size: int, count: int) -> Index:
@@ -120,10 +134,10 @@ def _first_plan(runner: Runner) -> Plan:
     """From fine surveys of a few points, unless the user's promise makes them needless."""
     problem = runner.problem
     plan = first_plan(problem, promised(problem), _CAPACITY)
+    if problem.is_bimatrix:  # Random tables of this size seldom have more equilibria.
+        return replace(plan, capacity=2 ** min(4, (1 + min(domain.levels[0] for domain in problem.domains)) // 2))
     if not problem.single_peaked:
-        chosen = _sample(runner.points.size, _SURVEYED)
-        values = runner.points.at(chosen)
-        each = [{**runner.fixed, **{name: x[i] for name, x in values.items()}} for i in range(len(chosen))]
+        each = map(runner.params, _sample(runner.points.size, _SURVEYED))
         plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
     return replace(plan, hasty=not plan.careful)
 

@@ -14,11 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from ..bimatrix import work
 from ..equilibrium.derivative import attach
-from ..equilibrium.pipeline import search
+from ..equilibrium.pipeline import Found, search
 from ..equilibrium.plan import Plan, method
+from ..equilibrium.results import SHARED_FIELDS
 from ..equilibrium.slots import each_slot
+from ..equilibrium.solve import search_on_host
 from ..equilibrium.tables import named_leaves
+from ..equilibrium.tabular import search_tables, tabulate
+from ..numerics.control import Care
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from .points import Points
@@ -49,48 +54,76 @@ def workers() -> int:
 def tile_size(problem: Problem, plan: Plan, points: int) -> int:
     """On a CPU, as many points as keep the working arrays in the cache; on a GPU, enough to fill it."""
     how = method(problem, plan)
-    edges = max([1, *(math.comb(problem.domains[i].levels[0], 2) for i in how.scans)])
-    supports = math.comb(sum(d.levels[0] for d in problem.domains), how.support) if how.support else 1
-    load = max(problem.footprint, plan.capacity // 4, edges, supports // 8, 16 * how.starts) * (plan.resolution // 32)
-    load *= 8 if plan.careful else 1
-    size = 2 ** max(0, 11 - (load - 1).bit_length())
+    if problem.is_bimatrix:
+        n, m = how.slots
+        load = (
+            work(n, m) + n * m * problem.footprint // max(1, n * m) + plan.capacity * (plan.capacity + n * m)
+        ) // 128
+    else:
+        edges = max([1, *(math.comb(problem.domains[i].levels[0], 2) for i in how.scans)])
+        load = max(problem.footprint, plan.capacity // 4, edges, 16 * how.starts) * (plan.resolution // 32)
+        load *= 8 if plan.careful else 1
+    size = 2 ** max(0, 11 - (max(load, 1) - 1).bit_length())
     if jax.default_backend() == "cpu":
         return max(size, 8 if load < 4096 else 1)
     return size * (128 if points > 8 * size else 1)
 
 
-def _point(problem: Problem, plan: Plan, wrt: tuple[str, ...], p: Params, effort: Array) -> Tile:
-    found = search(problem, plan, p, effort)
-    equilibrium, listed = found.judged.equilibrium, jnp.arange(plan.capacity) < found.size
-    values = {field.name: getattr(equilibrium, field.name) for field in fields(equilibrium)}
+def _slopes(problem: Problem, setting: Care, wrt: tuple[str, ...], slot: Any, p: Params) -> list[dict[str, Any]]:
+    def means(*values: Array) -> list[dict[str, Any]]:
+        players = attach(problem, setting, slot[0], slot[1], {**p, **dict(zip(wrt, values, strict=True))})
+        return [{"d_action": player.action, "d_belief": player.belief} for player in players]
 
-    def slopes(slot: Any, p: Params) -> dict[str, Any]:
-        def means(moving: Params) -> dict[str, Any]:
-            attached = attach(problem, plan.care, slot[0], slot[1], {**p, **moving})
-            return {"d_action": attached.action, "d_belief": attached.belief}
+    def along_wrt(parts: tuple[Array, ...]) -> Array:
+        flat = [x.reshape(*x.shape[: x.ndim - p[n].ndim], -1) for n, x in zip(wrt, parts, strict=True)]
+        return jnp.concatenate(flat, -1)
 
-        columns = jax.jacfwd(lambda *x: means(dict(zip(wrt, x, strict=True))), range(len(wrt)))(*(p[n] for n in wrt))
+    columns = jax.jacfwd(means, range(len(wrt)))(*(p[name] for name in wrt))
+    return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
 
-        def along_wrt(parts: tuple[Array, ...]) -> Array:
-            flat = [x.reshape(*x.shape[: x.ndim - p[n].ndim], -1) for n, x in zip(wrt, parts, strict=True)]
-            return jnp.concatenate(flat, -1)
 
-        return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
+def _by_player(name: str, values: list[Array | None]) -> Array:
+    """Along a new axis after the slots, padded with NaN where the players' spaces differ."""
+    known = [x for x in values if x is not None]
+    rank, keeps_last = max(x.ndim for x in known), name.startswith("d_")
 
+    def widened(x: Array) -> Array:
+        return jnp.expand_dims(x, tuple(range(x.ndim - keeps_last, rank - keeps_last)))
+
+    shape = np.max([widened(x).shape for x in known], axis=0)
+    blanks = [jnp.full(shape, jnp.nan, known[0].dtype) if x is None else widened(x) for x in values]
+    return jnp.stack([jnp.pad(x, [(0, n) for n in shape - x.shape], constant_values=jnp.nan) for x in blanks], 1)
+
+
+def as_tile(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> Tile:
+    """Of one point."""
+    listed = jnp.arange(len(found.players[0].regular)) < found.size
+    values = [{field.name: getattr(player, field.name) for field in fields(player)} for player in found.players]
     if wrt:
-        rows, unpack = each_slot(slopes, (equilibrium, found.judged.anchor), dict(p), listed)
-        values |= unpack(rows)
+        rows, unpack = each_slot(partial(_slopes, problem, setting, wrt), found[:2], dict(p), listed)
+        values = [own | slopes for own, slopes in zip(values, unpack(rows), strict=True)]
 
     def blanked(x: Array) -> Array:
         padded = x if x.dtype == float else x.astype(jnp.float32)  # Only a float can be NaN.
         return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), padded, jnp.nan)
 
-    leaves = {name: blanked(leaf) for field, value in values.items() for name, leaf in named_leaves(field, value)}
-    return Tile({"count": found.size, "status": found.status, "flags": found.flags}, leaves)
+    each = [{name: blanked(x) for item in own.items() for name, x in named_leaves(*item)} for own in values]
+    leaves = each[0]
+    if problem.is_game:
+        names = {name for own in each for name in own} - set(SHARED_FIELDS)
+        leaves = leaves | {name: _by_player(name, [own.get(name) for own in each]) for name in names}
+    return Tile({"count": found.size, "status": found.status, "coverage": found.coverage, "flags": found.flags}, leaves)
 
 
 def _tile(problem: Problem, plan: Plan, wrt: tuple[str, ...], fixed: Params, swept: Params, effort: Array) -> Tile:
-    return jax.vmap(lambda values: _point(problem, plan, wrt, {**fixed, **values}, effort), out_axes=-1)(swept)
+    def point(values: Params, found: Found | None = None) -> Tile:
+        p = {**fixed, **values}
+        return as_tile(problem, plan.care, wrt, found or search(problem, plan, p, effort), p)
+
+    if not problem.is_bimatrix:
+        return jax.vmap(point, out_axes=-1)(swept)
+    tables = jax.vmap(lambda values: tabulate(problem, plan.care, {**fixed, **values}), out_axes=-1)(swept)
+    return jax.vmap(point, (0, -1), -1)(swept, search_tables(problem, plan, tables))
 
 
 class Runner(NamedTuple):
@@ -113,19 +146,27 @@ class Runner(NamedTuple):
                 self.problem.compiled[key] = lowered.compile(_CPU if jax.default_backend() == "cpu" else None)
         return self.problem.compiled[key]
 
+    def params(self, at: int) -> Params:
+        return {**self.fixed, **{name: x[0] for name, x in self.points.at(np.array([at])).items()}}
+
+    def on_host(self, plan: Plan, at: int) -> Tile:
+        found = search_on_host(self.problem, plan, p := self.params(at))
+        tile = self.problem.program(as_tile, plan.care, self.wrt)(found, p)
+        return jax.tree.map(lambda x: np.asarray(x)[..., None], tile)
+
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:
         """Search at the given points. `deliver` receives each tile on a worker thread, and its results are yielded."""
         size = self.size(plan)
         fixed, steps = jax.device_put((self.fixed, np.asarray(effort)))
         program = self.program(plan)
 
-        def work(start: int) -> Any:
+        def one_tile(start: int) -> Any:
             part = index[start : start + size]
             tile = program(fixed, self.points.at(np.resize(part, size)), steps)
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
         pool = ThreadPoolExecutor(workers())
         try:
-            yield from pool.map(work, range(0, len(index), size))
+            yield from pool.map(one_tile, range(0, len(index), size))
         finally:
             pool.shutdown(cancel_futures=True)

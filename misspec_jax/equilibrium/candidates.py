@@ -9,7 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..numerics.control import take
-from ..problem.choosers import Mixture, Profile
+from ..numerics.linear import finite
+from ..numerics.spaces import Params
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile
 from .status import Flag, Flags, flag
 
 
@@ -66,3 +69,10 @@ def canonical(mixture: Mixture) -> Mixture:
         return mixture
     atoms, weights = take(mixture, jnp.lexsort([*jnp.round(mixture.atoms, 8).T[::-1], mixture.weights <= 0]))
     return Mixture(jnp.where(weights[:, None] > 0, atoms, atoms[0]), weights)
+
+
+def beats_all(problem: Problem, i: int, profile: Profile, p: Params) -> Bool[Array, ""]:
+    """A loose first test of a finite chooser, so that the many roots on irrelevant supports take no slots."""
+    values = jax.vmap(problem.objective(i, profile, p))(problem.domains[i].grid(0))
+    used = jnp.where(profile[i].weights > 0, values[profile[i].atoms[:, 0].astype(int)], jnp.inf)
+    return ~(used.min() < values.max() - 1e-7 * finite(jnp.abs(values)).max())

@@ -10,7 +10,9 @@ from jaxtyping import Array, Bool, Int
 from ..numerics.linear import Matrix, finite, invert, restrict, roundness, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH, switches
-from ..problem.choosers import ACTION, BELIEF, Problem, Profile
+from ..problem.choosers import Problem
+from ..problem.mixtures import Profile
+from ..problem.parameters import shifted
 from .conditions import Kinks, Local, conditions, may_nudge
 from .plan import Plan
 from .status import Stability
@@ -52,7 +54,7 @@ def _read(problem: Problem, profile: Profile, local: Local, free: Mask) -> _Read
                 shape = roundness(matrix[b, b], free[b])
                 sound &= (shape > 0) & (gains[b].max() * shape < _MOST_GAIN)
     if all(domain.is_finite for domain in problem.domains):
-        sound &= gains.max() < 1e10
+        sound &= gains.max() < _MOST_GAIN
     return _Reading(sound, index, _stability(problem, profile, local, free, matrix, inverse, index), inverse)
 
 
@@ -60,19 +62,34 @@ def _stability(
     problem: Problem, profile: Profile, local: Local, free: Mask, matrix: Matrix, inverse: Matrix, index: Array
 ) -> Array:
     """An index of -1 always repels. One of +1 attracts if there is one free direction, or the eigenvalues say so."""
-    actions, beliefs = problem.domains
-    played, held = ((mixture.weights > 0).sum() for mixture in profile)
-    own = local.layout.atoms[ACTION]
-    if min(actions.freedom, beliefs.freedom) > 1:
-        # The inverse of 1 - (best reply after best fit). Inverting keeps the sign of each real part.
-        roots = jnp.linalg.eigvals(finite(inverse[own, own] @ matrix[own, own]))
+    layout, players = local.layout, len(problem.agents)
+    used = jnp.stack([(mixture.weights > 0).sum() for mixture in profile])
+    acting, fitting = layout.mask(*layout.atoms[:players]), layout.mask(*layout.atoms[players:])
+    freedoms = [
+        sum(domain.freedom for domain in part) for part in (problem.domains[:players], problem.domains[players:])
+    ]
+    if freedoms[0] > 1 and (players > 1 or freedoms[1] > 1):
+        own, size = np.ix_(acting, acting), int(acting.sum())
+        seats = np.concatenate([np.full(part.stop - part.start, i) for i, part in enumerate(layout.atoms[:players])])
+        # The inverse of 1 - (best replies after best fits). Inverting keeps the sign of each real part.
+        curvatures = jnp.where(seats[:, None] == seats, matrix[own], 0).reshape(size, size)
+        roots = jnp.linalg.eigvals(finite(inverse[own] @ curvatures))
         least = (roots.real / jnp.abs(roots)).min()
         smooth = jnp.where(jnp.abs(least) > 1e-8, jnp.sign(least), 0)
     else:
         smooth = index
-    one_direction = ~free[own].any() | (free[local.layout.atoms[BELIEF]].sum() <= 1)
-    two_actions = (played == 2) & one_direction & ((held == 1) | (actions.levels == (2,)))
-    verdict = jnp.where((played == 1) & (held == 1), smooth, two_actions)
+    one_direction = ~free[acting].any() | ((players == 1) & (free[fitting].sum() <= 1))
+    return mixed_stability(problem, used, index, smooth, one_direction)
+
+
+def mixed_stability(problem: Problem, used: Array, index: Array, if_pure: Any = 1, one_direction: Any = True) -> Array:
+    """From the number of atoms that each chooser uses, along the first axis."""
+    players = len(problem.agents)
+    played, held = (used[:players] - 1).sum(0), (used[players:] - 1).sum(0)
+    two_actions = (played == 1) & ((held == 0) | (players == 1 and problem.domains[0].levels == (2,)))
+    # Two players who each mix two actions, and learn nothing, spiral in as in matching pennies.
+    pennies = (played == 2) & (used.max(0) == 2) & (len(problem.choosers) == players)
+    verdict = jnp.where(played + held == 0, if_pure, (two_actions | pennies) & one_direction)
     return jnp.where(index < 0, int(Stability.UNSTABLE), verdict).astype(int)
 
 
@@ -89,30 +106,21 @@ def _is_two_sided(
     problem: Problem, profile: Profile, kinks: Kinks, local: Local, inverse: Matrix, loose: Mask, weak: Mask, p: Params
 ) -> Truth:
     """Whether a generic move of the parameters keeps the equilibrium on each bound and branch that it touches."""
-    rng, layout = np.random.default_rng(0), local.layout
-    direction = {name: jnp.where(x == 0, 1, x) * rng.uniform(0.5, 1.5, x.shape) for name, x in p.items()}
-
-    def shifted(by: Array) -> Params:
-        return {name: x + by * direction[name] for name, x in p.items()}
+    layout = local.layout
 
     def residual(by: Array) -> Array:
-        return conditions(
-            problem, profile, kinks, layout.split(jnp.zeros(layout.size)), shifted(by), may_nudge(problem)
-        )[0]
+        still = layout.split(jnp.zeros(layout.size))
+        return conditions(problem, profile, kinks, still, shifted(p, by), may_nudge(problem))[0]
 
     response = inverse @ jnp.where(loose, jax.jvp(residual, (0.0,), (1.0,))[1], 0)
     stays = (jnp.abs(response) < 1e-9).all(where=weak)
     if problem.roughness <= SMOOTH:
         return stays
-    nudge = jnp.where(local.movable, rng.uniform(0.5, 1.5, layout.size), 0)
+    nudge = jnp.where(local.movable, np.random.default_rng(1).uniform(0.5, 1.5, layout.size), 0)
 
     def written(by: Array) -> Any:
         """After following the parameters by `by[0]`, and moving off the equilibrium by `by[1]`."""
-        moved = layout.move(profile, layout.split(by[0] * response + by[1] * nudge))
-        pairs = np.indices([len(mixture.weights) for mixture in moved]).reshape(len(moved), -1)
-        return jax.vmap(problem.written, (0, None))(
-            tuple(m.atoms[i] for m, i in zip(moved, pairs, strict=True)), shifted(by[0])
-        )
+        return problem.written(layout.move(profile, layout.split(by[0] * response + by[1] * nudge)), shifted(p, by[0]))
 
     if (branches := switches(written, jnp.zeros(2))) is None:
         return stays

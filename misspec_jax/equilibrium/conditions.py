@@ -19,7 +19,8 @@ from ..numerics.linear import Matrix, Vector, finite, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.stationarity import Kink, find_kink, value_and_condition
 from ..numerics.structure import JUMPY, SMOOTH
-from ..problem.choosers import Mixture, Problem, Profile
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile
 
 Kinks = tuple[Kink | None, ...]  # For each chooser, batched over its atoms; None where there can be none.
 
@@ -48,6 +49,7 @@ class Layout:
             self.blocks.append(slice(at, end))
             at = end
         self.size = at
+        self.barriers = self.mask(*(b for b, c in zip(self.blocks, problem.choosers, strict=True) if c.has_barrier))
 
     def mask(self, *parts: slice) -> Bool[np.ndarray, " n"]:
         mask = np.zeros(self.size, bool)
@@ -104,7 +106,8 @@ def find_kinks(problem: Problem, profile: Profile, p: Params, careful: bool) -> 
             lambda u: find_kink(problem.objective(i, profile, p), u, problem.roughness == JUMPY), profile[i].atoms
         )
 
-    return tuple(of(i) if possible and domain.is_interval else None for i, domain in enumerate(problem.domains))
+    bent = [possible and chooser.domain.is_interval and not chooser.concave for chooser in problem.choosers]
+    return tuple(of(i) if may_bend else None for i, may_bend in enumerate(bent))
 
 
 def conditions(
@@ -154,7 +157,7 @@ class Local(NamedTuple):
     def is_weak(self) -> Bool[Array, " n"]:
         """Which coordinates touch a bound without pressing on it."""
         idle = self.on_bound & (jnp.abs(self.residual) <= self.bound_slack()[1])
-        return idle | (self.movable & ~self.on_bound & (room(self.position) < 1e-14))
+        return (idle | (self.movable & ~self.on_bound & (room(self.position) < 1e-14))) & ~self.layout.barriers
 
 
 def linearise(problem: Problem, profile: Profile, kinks: Kinks, p: Params) -> Local:
@@ -169,7 +172,7 @@ def linearise(problem: Problem, profile: Profile, kinks: Kinks, p: Params) -> Lo
     if layout.size == 0:
         exact = at(still, False)
         slopes = jax.tree.map(lambda x: jnp.zeros((*x.shape, 0)), exact)
-    elif may_nudge(problem) and any(len(step) > 1 for step in still):
+    elif may_nudge(problem) and (len(still) > 2 or any(len(step) > 1 for step in still)):
         exact, slopes = at(still, False), value_and_jacobian(lambda v: at(layout.split(v), True), zero)[1]
     else:
         blocks = [

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from ..numerics import distributions
-from ..numerics.control import Care, care
+from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.spaces import Params
-from ..problem import lowering
-from ..problem.choosers import ACTION, BELIEF
-from ..problem.model import Model
+from ..problem.agent import divergence, utility
+from ..problem.choice import Rule
+from ..problem.choosers import Problem
+from ..problem.mixtures import at_every_combination, pure
+from ..problem.primitives import Primitives
 from .status import Flag
 from .survey import Probe, Sighting
 from .tables import show
@@ -25,78 +27,96 @@ _NO_EXPECTATION = (
     "The expectation of `payoff` under `perceived` does not exist at {}: its tails are too heavy or it is infinite. "
     "Bound the payoff, or use a distribution with thinner tails."
 )
+_BAD_RULE = "`choice` gives NaN, an action outside `actions`, or probabilities that are not valid, at {}."
+_IMPOSSIBLE = (
+    "The KL divergence is infinite for every belief and action: `truth` has outcomes, or tails, that "
+    "`perceived` rules out. Put them over the same outcomes, or widen `beliefs`."
+)
 
 
-def _points(model: Model, sighting: Sighting, p: Params) -> tuple[Any, Any]:
-    return model.beliefs.point(sighting.points[BELIEF], p), model.actions.point(sighting.points[ACTION], p)
-
-
-def _faults(model: Model, theta: Any, a: Any, p: Params) -> OrderedDict[str, Any]:
+def _faults(given: Primitives, theta: Any, a: Any, p: Params) -> OrderedDict[str, Any]:
     """Each possible complaint, most specific first, and whether it applies at this point."""
-    given, faults = model.primitives, OrderedDict[str, Any]()
+    faults = OrderedDict[str, Any]()
     for name, arguments in (("truth", [a]), ("perceived", [theta, a])):
         if getattr(given, name):
             law = given.law(name, *arguments, p=p)
             faults[_INVALID % (name, type(law).__name__)] = ~distributions.is_valid(law)
     if given.utility:
         faults[_UNDEFINED % "`utility`"] = ~(given.number("utility", theta, a, p=p) < jnp.inf)
-    else:
-        law = given.law("perceived", theta, a, p=p)
+    elif given.has_payoff:
+        law = given.outcome(theta, a, p)
         faults[_NAN_PAYOFF] = integrate(law, lambda y: jnp.isnan(given.number("payoff", a, y, p=p))) > 0
-        faults[_NO_EXPECTATION] = ~(lowering.utility(given, theta, a, p) < jnp.inf)
+        faults[_NO_EXPECTATION] = ~(utility(given, theta, a, p) < jnp.inf)
     source = "`divergence`" if given.divergence else "The KL divergence of `perceived` from `truth`"
-    faults[_UNDEFINED % source] = ~(lowering.divergence(given, theta, a, p) > -jnp.inf)
+    faults[_UNDEFINED % source] = ~(divergence(given, theta, a, p) > -jnp.inf)
     return faults
 
 
-def _undefined(model: Model, level: int, sighting: Sighting, p: Params) -> ModelError:
-    theta, a = _points(model, sighting, p)
+def _places(problem: Problem, seat: int, sighting: Sighting, p: Params) -> tuple[Any, Any]:
+    """Each `theta` and `a` that an agent's functions meet at a sighting."""
+    agent, profile = problem.agents[seat], tuple(map(pure, map(jnp.asarray, sighting.points)))
+    mixtures = [problem.held(seat, profile), *problem.plays(profile, p)]
+    return at_every_combination(mixtures, lambda x: (agent.beliefs.point(x[0], p), agent.action(x[1:], p)))
+
+
+def _undefined(problem: Problem, seat: int, level: int, sighting: Sighting, p: Params) -> ModelError:
+    given, places = problem.agents[seat].given, _places(problem, seat, sighting, p)
     with care(Care(level, audit=False)):
-        faults = jax.jit(lambda *x: _faults(model, *x))(theta, a, p)
-    message = next((m for m, applies in faults.items() if applies), "An objective is NaN at {}.")
-    nested = " An `argmax` inside it also gives NaN if it fails." if "argmax" in model.problem.marks else ""
-    return ModelError(message.format(f"a = {show(a)}, theta = {show(theta)}") + nested)
+        faults = jax.jit(jax.vmap(lambda x, p: _faults(given, *x, p), (0, None)))(places, p)
+    otherwise = _BAD_RULE if isinstance(problem.choices[seat], Rule) else "An objective is NaN at {}."
+    message, at = next(((m, where.argmax()) for m, where in faults.items() if where.any()), (otherwise, 0))
+    theta, a = take(places, at)
+    named = {"theta": theta} if message == _BAD_RULE else {"a": a, "theta": theta}
+    where = ", ".join(f"{name} = {show(value)}" for name, value in named.items() if value is not None)
+    nested = " An `argmax` inside it also gives NaN if it fails." if "argmax" in problem.marks else ""
+    return ModelError(message.format(where) + nested)
 
 
-def _second_peak(model: Model, i: int, where: str = "") -> ModelError:
-    chooser = model.problem.choosers[i]
+def _second_peak(problem: Problem, i: int, where: str = "") -> ModelError:
+    given = problem.agents[problem.choosers[i].seat].given
+    acts = i < len(problem.agents)
+    goal, field = ("utility" if given.utility else "payoff", "actions") if acts else ("divergence", "beliefs")
     return ModelError(
-        f"single_peaked=True is broken: the {chooser.goal} has a second local optimum over `{chooser.field}`{where}. "
+        f"single_peaked=True is broken: the {goal} has a second local optimum over `{field}`{where}. "
         "Remove single_peaked, and the search will be global."
     )
 
 
-def raise_for_probe(model: Model, level: int, probe: Probe, p: Params) -> None:
-    for sighting in probe.undefined:
-        if sighting.seen:
-            raise _undefined(model, level, sighting, p)
-    if probe.impossible:
-        raise ModelError(
-            "The KL divergence is infinite for every belief and action: `truth` has outcomes, or tails, that "
-            "`perceived` rules out. Put them over the same outcomes, or widen `beliefs`."
-        )
-    for i, sighting in enumerate(probe.valleys):
-        # A dip along a line through several dimensions need not be a second peak.
-        if model.single_peaked and sighting.seen and model.problem.domains[i].is_interval:
-            theta, a = _points(model, sighting, p)
-            raise _second_peak(model, i, f" at theta = {show(theta)}" if i == ACTION else f" at a = {show(a)}")
-    raise_for_flags(model, int(probe.flags))
+def raise_for_probe(problem: Problem, level: int, probe: Probe, p: Params) -> None:
+    seats, players = [chooser.seat for chooser in problem.choosers], len(problem.agents)
+    for seat, sighting in zip(seats, probe.undefined, strict=True):
+        with problem.agents[seat].blamed():
+            if sighting.seen:
+                raise _undefined(problem, seat, level, sighting, p)
+    for i, (seat, sighting) in enumerate(zip(seats, probe.valleys, strict=True)):
+        with problem.agents[seat].blamed():
+            if probe.impossible[i] and i >= players:
+                raise ModelError(_IMPOSSIBLE)
+            # A dip along a line through several dimensions need not be a second peak.
+            if problem.single_peaked and sighting.seen and problem.domains[i].is_interval:
+                theta, a = take(_places(problem, seat, sighting, p), 0)
+                where = f" at theta = {show(theta)}" if i < players and theta is not None else f" at a = {show(a)}"
+                raise _second_peak(problem, i, where)
+    raise_for_flags(problem, int(probe.flags))
 
 
-def raise_for_flags(model: Model, flags: int) -> None:
+def raise_for_flags(problem: Problem, flags: int) -> None:
     if flags & Flag.INVALID:
+        rule = any(isinstance(choice, Rule) for choice in problem.choices)
         raise ModelError(
             "The payoff or the divergence is NaN on a small part of `actions` and `beliefs`. Look for invalid "
             "parameters in `truth` and `perceived`, or a NaN in `payoff`, and narrow the spaces to exclude it."
+            + (f" Or {_BAD_RULE.format('some mixed belief')}" if rule else "")
         )
     if flags & Flag.NESTED_PEAK:
         raise ModelError(
             "An `argmax` inside the model was called with single_peaked=True, but its function has a second peak or "
             "is NaN somewhere in its space. Remove single_peaked there, or narrow that space."
         )
-    for i in (ACTION, BELIEF):
-        if model.single_peaked and flags & (Flag.SECOND_PEAK << i):
-            raise _second_peak(model, i)
+    for i, chooser in enumerate(problem.choosers):
+        with problem.agents[chooser.seat].blamed():
+            if problem.single_peaked and flags & (Flag.SECOND_PEAK << i):
+                raise _second_peak(problem, i)
     if flags & Flag.INTEGRATION:
         raise ModelError(
             "The expectation of `payoff`, the KL divergence or a nested `argmax` does not converge under the finest "

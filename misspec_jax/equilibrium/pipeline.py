@@ -1,56 +1,44 @@
 """One compiled search at one parameter value: propose, verify and classify, merge, and order."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..numerics.control import care
 from ..numerics.spaces import Params
 from ..numerics.structure import JUMPY
-from ..problem.choosers import ACTION, BELIEF, Problem, Profile
+from ..problem.choosers import Problem
+from ..problem.mixtures import Profile
 from .candidates import Candidates, concatenate, distinct, repeats
-from .judge import Judged, examine
+from .judge import Anchor, Judged, examine
+from .ordering import order
 from .plan import Plan, method
+from .results import Players
 from .scan import scan
 from .slots import each_slot
 from .starts import from_starts
-from .status import Coverage, Flag, Flags, Status, flag, status_of
-from .supports import enumerate_supports
+from .status import Flag, Flags, Status, flag, status_of
 from .survey import check_plan
 
 
 class Found(NamedTuple):
-    judged: Judged  # Batched over slots, the equilibria first and in order.
+    players: Players  # Batched over slots, the equilibria first and in order.
+    anchors: Anchor
     size: Int[Array, ""]
     flags: Flags
     status: Int[Array, ""]
+    coverage: Int[Array, ""]
 
 
 def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidates:
     how = method(problem, plan)
     lists = [scan(problem, plan, side, p, effort) for side in how.scans]
-    if how.support:
-        lists.append(enumerate_supports(problem, how.support, plan.capacity + 1, p))
     if not plan.careful:
         return lists[0]
     known = distinct(concatenate(lists, how.slots), plan.capacity) if lists else None
     return from_starts(problem, plan, how, known, p, effort) if known is None or how.starts else known
-
-
-def _order(problem: Problem, judged: Judged, listed: Bool[Array, " slot"]) -> Int[Array, " slot"]:
-    """Listed slots first, by mean action and then mean belief. Entries that differ by rounding count as equal."""
-    means = (judged.equilibrium.action, judged.equilibrium.belief)
-    keys = jnp.concatenate([jax.vmap(problem.choosers[i].space.flatten)(means[i]) for i in (ACTION, BELIEF)], 1)
-    keys = jnp.where(listed[:, None], keys, 0)
-    keys = jnp.nan_to_num(jnp.round(1e11 * keys / jnp.abs(keys).max(0)))
-    places = np.arange(len(listed))
-    before = places[:, None] < places
-    for key in [*keys.T[::-1][-16:], ~listed]:
-        before = (key[:, None] < key) | ((key[:, None] == key) & before)
-    return ((before.sum(0) == places[:, None]) * places).sum(1)
 
 
 def _skips_a_root(problem: Problem, plan: Plan, candidates: Candidates, judged: Judged) -> Bool[Array, ""]:
@@ -75,13 +63,19 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     flags |= jnp.bitwise_or.reduce(jnp.where(candidates.found, judged.flags, 0))
     listed = candidates.found & judged.passed
     profiles = judged.anchor.profile
-    same = repeats(profiles, listed, 1e-9) | repeats((profiles[ACTION],), listed, 1e-13)
+    same = repeats(profiles, listed, 1e-9) | repeats(profiles[: len(problem.agents)], listed, 1e-13)
     # Two equilibria of opposite index that cannot be told apart are about to vanish together.
     flags |= flag(Flag.DEGENERATE, same & (judged.sign[:, None] != judged.sign))
     listed &= ~same.any(1)
-    if method(problem, plan).coverage != Coverage.ENUMERATED:
-        unbalanced = jnp.where(listed, judged.sign, 0).sum() != 1
-        flags |= flag(Flag.UNRESOLVED, (flags == 0) & unbalanced & ~_skips_a_root(problem, plan, candidates, judged))
+    unbalanced = jnp.where(listed, judged.sign, 0).sum() != 1
+    flags |= flag(Flag.UNRESOLVED, (flags == 0) & unbalanced & ~_skips_a_root(problem, plan, candidates, judged))
+    # More slots would only fill with more points of a continuum.
+    flooded = (flags & int(Flag.DEGENERATE) != 0) & (2 * (listed & judged.players[0].isolated).sum() < plan.capacity)
+    flags = jnp.where(flooded & (flags & int(Flag.OVERFLOW) != 0), flags ^ int(Flag.OVERFLOW) | int(Flag.BUDGET), flags)
     status = status_of(flags, problem.single_peaked)
     listed &= status < int(Status.INTEGRATION)
-    return Found(unpack(rows[_order(problem, judged, listed)]), listed.sum(), flags, status)
+    ordered = unpack(rows[order(problem, judged.players, listed)])
+    # Which points belong together is for the deeper search to say.
+    component = jnp.where(ordered.players[0].isolated, jnp.arange(len(listed)), -1)
+    players = tuple(replace(player, component=component) for player in ordered.players)
+    return Found(players, ordered.anchor, listed.sum(), flags, status, jnp.array(int(method(problem, plan).coverage)))

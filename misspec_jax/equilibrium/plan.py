@@ -2,21 +2,20 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import NamedTuple
 
 from ..numerics.control import Care
 from ..numerics.errors import ModelError
 from ..numerics.quadrature import FINEST
 from ..numerics.structure import SMOOTH
-from ..problem.choosers import ACTION, BELIEF, Problem
+from ..problem.choosers import Problem
 from .status import Coverage, Flag
 
 # The effort of a search is a number of scan steps, or of Newton starts. Changing it needs no compile.
 BRISK, FINE, EXHAUSTIVE = 24, 128, 1024
 COARSE_GRID, MEDIUM_GRID, FINE_GRID = 33, 129, 513
 MOST_EQUILIBRIA = 1024
-MOST_SUPPORTS = 200_000
+MOST_SUPPORTS = 4096
 MOST_TABLE_ENTRIES = 250_000
 MOST_EDGE_POINTS = 256
 _EDGES_BESIDE_A_SCAN = 16
@@ -41,7 +40,6 @@ class Plan:
 
 class Method(NamedTuple):
     scans: tuple[int, ...]  # The choosers whose spaces are scanned.
-    support: int  # The largest support that is enumerated.
     starts: bool
     slots: tuple[int, ...]  # Atoms in each chooser's mixture.
 
@@ -53,7 +51,9 @@ class Method(NamedTuple):
 def first_plan(
     problem: Problem, single: tuple[bool, ...], capacity: int, resolution: int = COARSE_GRID, level: int = 0
 ) -> Plan:
-    lean = all(single) and all(d.is_interval for d in problem.domains) and problem.roughness <= SMOOTH
+    single = tuple(one or chooser.concave for one, chooser in zip(single, problem.choosers, strict=True))
+    plain = len(single) == 2 and not any(chooser.concave for chooser in problem.choosers)
+    lean = plain and all(single) and all(d.is_interval for d in problem.domains) and problem.roughness <= SMOOTH
     plan = Plan(single, not lean, capacity, resolution, level)
     return replace(plan, capacity=max(capacity, 16)) if method(problem, plan).starts else plan
 
@@ -66,31 +66,40 @@ def method(problem: Problem, plan: Plan) -> Method:
     def slots(*wanted: float) -> tuple[int, ...]:
         return tuple(1 if one else int(min(n, size)) for one, n, size in zip(single, wanted, sizes, strict=True))
 
-    if all(d.is_finite for d in domains):
-        support = _enumerable_support(*(d.levels[0] for d in domains))
-        partial = support < min(sizes)
-        return Method((), support, partial, slots(*[max(support, plan.atoms * partial)] * 2))
-    for i in (BELIEF, ACTION):
+    if problem.is_bimatrix:
+        return Method((), False, slots(*sizes))
+    if len(domains) != 2:
+        every = count_supports(problem) <= MOST_SUPPORTS
+        return Method((), True, slots(*(d.levels[0] if every and d.is_finite else plan.atoms for d in domains)))
+    # A scan reads a jump of the reply as a mixture, which takes an objective that is linear in it.
+    sides = [i for i in (1, 0) if problem.choosers[i].linear or single[1 - i]]
+    for i in sorted(sides, key=lambda i: not problem.choosers[i].concave):
         if (domains[i].is_interval and single[i]) or sizes[i] <= 2:
-            return Method((i,), 0, False, slots(2, 2))
+            return Method((i,), False, slots(2, 2))
     most_points = _EDGES_BESIDE_A_SCAN if any(d.is_interval for d in domains) else MOST_EDGE_POINTS
-    scans = tuple(i for i, d in enumerate(domains) if d.is_interval or sizes[i] <= most_points)
+    scans = tuple(i for i in sorted(sides) if domains[i].is_interval or sizes[i] <= most_points)
     # Against a single point with k degrees of freedom, k + 1 atoms are the most that can tie.
-    ties = [domains[1 - i].freedom + 1 if single[1 - i] else math.inf for i in (ACTION, BELIEF)]
+    ties = [domains[1 - i].freedom + 1 if single[1 - i] else math.inf for i in (0, 1)]
     wanted = [min(n, plan.atoms + domains[i].is_finite) for i, n in enumerate(ties)]
     chosen = slots(*wanted)
     covered = any(domains[i].is_finite and single[1 - i] and chosen[i] <= 2 for i in scans)
-    return Method(scans, 0, not covered, chosen)
+    return Method(scans, not covered, chosen)
 
 
-def _enumerable_support(n: int, m: int) -> int:
-    if n * m > MOST_TABLE_ENTRIES:
+def count_supports(problem: Problem) -> int:
+    """The ways to pick a support for each finite chooser."""
+    return math.prod(2 ** domain.levels[0] - 1 for domain in problem.domains if domain.is_finite)
+
+
+def require_searchable(problem: Problem) -> None:
+    sizes = [agent.actions.domain.levels[0] for agent in problem.agents if agent.actions.domain.is_finite]
+    sizes = [domain.levels[0] for domain in problem.domains] if problem.is_bimatrix else sizes
+    if (problem.is_bimatrix or problem.is_game) and math.prod(sizes) > MOST_TABLE_ENTRIES:
+        spaces = "The players' actions" if problem.is_game else "`actions` and `beliefs`"
         raise ModelError(
-            f"`actions` and `beliefs` have {n:,} by {m:,} points, and the limit is {MOST_TABLE_ENTRIES:,} pairs. "
-            "Use an Interval for a fine grid."
+            f"{spaces} have {' by '.join(f'{n:,}' for n in sizes)} points, and the limit is "
+            f"{MOST_TABLE_ENTRIES:,} combinations. Use an Interval for a fine grid."
         )
-    totals = accumulate(math.comb(n, k) * math.comb(m, k) for k in range(1, min(n, m) + 1))
-    return max(1, sum(total <= MOST_SUPPORTS for total in totals))
 
 
 def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan, int] | None:
@@ -111,17 +120,25 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
         return plan, FINE
     if flags & (Flag.UNRESOLVED | Flag.DEGENERATE) and not plan.careful:
         return replace(plan, careful=True), max(effort, FINE)
-    if flags & Flag.OVERFLOW and plan.capacity < (64 if flags & Flag.DEGENERATE else MOST_EQUILIBRIA):
+    if flags & Flag.OVERFLOW and plan.capacity < MOST_EQUILIBRIA:
         return replace(plan, capacity=min(4 * plan.capacity, MOST_EQUILIBRIA)), effort
-    if flags & (Flag.DEGENERATE | Flag.OVERFLOW):
+    if flags & (Flag.DEGENERATE | Flag.OVERFLOW) or problem.is_bimatrix:
         return None
     if effort < EXHAUSTIVE:
         return plan, FINE if effort < FINE else EXHAUSTIVE
-    if flags & Flag.UNRESOLVED and any(plan.single):
-        return _widened(plan, (False,) * len(plan.single), MEDIUM_GRID), FINE
+    if flags & Flag.UNRESOLVED and plan.single != (concave := tuple(c.concave for c in problem.choosers)):
+        return _widened(plan, concave, MEDIUM_GRID), FINE
     if flags & Flag.UNRESOLVED and plan.atoms < 6:
         return replace(_widened(plan, plan.single, FINE_GRID), atoms=6), effort
     return None
+
+
+def needs_host(problem: Problem, flags: int) -> bool:
+    """Whether the search on the host can settle what the deepest compiled one left open."""
+    open_questions = Flag.DEGENERATE | Flag.UNRESOLVED | Flag.BUDGET | (Flag.OVERFLOW if problem.is_bimatrix else 0)
+    return bool(flags & (open_questions if problem.is_bimatrix else Flag.DEGENERATE)) and not flags & ~int(
+        open_questions
+    )
 
 
 def _widened(plan: Plan, single: tuple[bool, ...], resolution: int) -> Plan:

@@ -36,15 +36,48 @@ class Equilibrium(eqx.Module):
     welfare: Float[Array, ""]
     perceived_welfare: Float[Array, ""]
     regular: Bool[Array, ""]  # Whether derivatives exist.
-    isolated: Bool[Array, ""]
+    isolated: Bool[Array, ""]  # Whether no other equilibrium has actions arbitrarily close to these.
+    unique_belief: Bool[Array, ""]  # Whether no other belief would support the actions.
+    component: Int[Array, ""]  # The same for the listed points of one continuum.
+
+    @property
+    def players(self) -> "Players":
+        return (self,)
 
     def __repr__(self) -> str:
-        if is_traced(self) or self.stability.ndim:
-            return eqx.tree_pformat(self)
-        return tables.text([self])
+        return _text(self)
 
 
-def blank_unless(listed: Bool[Array, "..."], equilibrium: Equilibrium) -> Equilibrium:
+Players = tuple[Equilibrium, ...]
+ACTION_FIELDS = ("actions", "weights", "action")
+BELIEF_FIELDS = ("beliefs", "belief_weights", "belief")
+SHARED_FIELDS = ("stability", "integration_error", "regular", "isolated", "component")
+
+
+class GameEquilibrium(eqx.Module):
+    """One equilibrium of a game. A field of an `Equilibrium` gives the profile's value, or a tuple of the players'."""
+
+    players: Players
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Equilibrium.__annotations__:
+            raise AttributeError(f"An equilibrium has no field {name!r}.")
+        values = tuple(getattr(player, name) for player in self.players)
+        return values[0] if name in SHARED_FIELDS else values
+
+    def __repr__(self) -> str:
+        return _text(self)
+
+
+def _text(item: Any) -> str:
+    return eqx.tree_pformat(item) if is_traced(item) or item.stability.ndim else tables.text([item])
+
+
+def assemble(players: Players, is_game: bool) -> Equilibrium | GameEquilibrium:
+    return GameEquilibrium(players) if is_game else players[0]
+
+
+def blank_unless(listed: Bool[Array, "..."], equilibrium: Any) -> Any:
     def blank(x: Array) -> Array:
         fill = jnp.nan if jnp.issubdtype(x.dtype, jnp.floating) else jnp.zeros((), x.dtype)
         return jnp.where(listed.reshape(listed.shape + (1,) * (x.ndim - listed.ndim)), x, fill)
@@ -53,7 +86,7 @@ def blank_unless(listed: Bool[Array, "..."], equilibrium: Equilibrium) -> Equili
 
 
 @jax.jit
-def _item(stacked: Equilibrium, count: Array, index: Array) -> Equilibrium:
+def _item(stacked: Any, count: Array, index: Array) -> Any:
     index, axis = jnp.where(index < 0, index + count, index), count.ndim
     if axis:
         return jax.vmap(_item)(stacked, count, index)
@@ -66,7 +99,7 @@ def _item(stacked: Equilibrium, count: Array, index: Array) -> Equilibrium:
 class Equilibria(eqx.Module):
     """All equilibria found, by ascending mean action. Indexing past `count` gives NaN."""
 
-    stacked: Equilibrium  # Every field has a leading axis of slots.
+    stacked: Equilibrium | GameEquilibrium  # Every field has a leading axis of slots.
     count: Int[Array, ""]
     status: Int[Array, ""]
     coverage: Int[Array, ""]
@@ -88,11 +121,11 @@ class Equilibria(eqx.Module):
             )
         return int(count)
 
-    def __iter__(self) -> Iterator[Equilibrium]:
+    def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each equilibrium, with the status and coverage in `attrs`."""
+        """A row for each equilibrium, and in a game each player, with the status and coverage in `attrs`."""
         frame = tables.frame(self.stacked, len(self))
         frame.attrs.update(status=Status(int(self.status)).name, coverage=Coverage(int(self.coverage)).name)
         return frame

@@ -18,10 +18,11 @@ from ..numerics.ascent import Objective, Scalar, climb_many, climb_smooth, is_he
 from ..numerics.control import batched_like, once
 from ..numerics.domain import EDGE, Domain, Point
 from ..numerics.linear import FLAT, finite, restrict, roundness, uphill
-from ..numerics.peaks import find_peaks
+from ..numerics.peaks import find_peaks, spread
 from ..numerics.spaces import Params
-from ..problem.choosers import Mixture, Problem, Profile, pure
-from .candidates import Candidates
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile, pure
+from .candidates import Candidates, beats_all
 from .conditions import find_kinks, linearise
 from .march import Marched, Node, Roots, march
 from .plan import BRISK, Plan
@@ -171,7 +172,7 @@ class _Scan(NamedTuple):
             return (2 * end - 1) * (value_and_slope(f, inside)[1] if edge is None else f(edge[1:]) - f(edge[:1]))
 
         f = self.reply_objective(edge, end)
-        fits, holds = (_spread(jax.vmap(g)(self.domain.grid(self.plan.resolution))) for g in (f, hold))
+        fits, holds = (spread(jax.vmap(g)(self.domain.grid(self.plan.resolution))) for g in (f, hold))
         tilt = jnp.where(holds > 0, jnp.where(fits > 0, 1e-6 * fits, 1) / holds, 1)
         peaks = find_peaks(lambda u: f(u) + tilt * hold(u), self.domain, self.plan.resolution)
         return peaks.converged & (hold(peaks.best) < -1e-9 * holds)
@@ -192,12 +193,6 @@ def _solve(curvature: Array, push: Array) -> tuple[Array, Array]:
     small = 1e-30
     step, pivots = uphill(curvature, small * push)
     return jnp.where((pivots > FLAT * jnp.abs(jnp.diag(curvature))).all(), step / small, 0), pivots
-
-
-def _spread(values: Array) -> Scalar:
-    """A typical distance from the top, which a barrier does not inflate."""
-    values = jnp.where(jnp.isfinite(values), values, jnp.nan)
-    return jnp.nan_to_num(jnp.nanmax(values) - jnp.nanquantile(values, 0.25))
 
 
 def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> Candidates:
@@ -242,7 +237,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
         marched, open_ends = lane(edge)
         profiles, found = proposals(edge, marched)
         if size > 2:
-            found &= jax.vmap(lambda profile: _beats_all(problem, side, profile, p))(profiles)
+            found &= jax.vmap(lambda profile: beats_all(problem, side, profile, p))(profiles)
             # Many edges meet at a point, so only the edge to its successor proposes it.
             neighbours = (edge[1] == edge[0] + 1, edge[1] - edge[0] == size - 1)
             found &= ((marched.roots.t > 0) | neighbours[0]) & ((marched.roots.t < 1) | neighbours[1])
@@ -258,10 +253,3 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
 def _lanes(count: int) -> int:
     """A batch size that divides `count`, so that the loop is compiled once."""
     return max(n for n in range(1, min(count, _LANES_AT_ONCE) + 1) if count % n == 0)
-
-
-def _beats_all(problem: Problem, side: int, profile: Profile, p: Params) -> Bool[Array, ""]:
-    """A loose first test, so that the many roots on irrelevant edges take no slots."""
-    values = jax.vmap(problem.objective(side, profile, p))(problem.domains[side].grid(0))
-    used = jnp.where(profile[side].weights > 0, values[profile[side].atoms[:, 0].astype(int)], jnp.inf)
-    return ~(used.min() < values.max() - 1e-7 * finite(jnp.abs(values)).max())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,23 +13,28 @@ from jaxtyping import Array
 from ..numerics.control import Care, is_traced
 from ..numerics.errors import ModelError, require_float64
 from ..numerics.spaces import Params
-from ..problem.best_reply import require_best_reply
+from ..problem.best_reply import require_best_replies
 from ..problem.choosers import Problem
+from ..problem.game import Game, Solvable
 from ..problem.model import Model
-from ..problem.parameters import Lookup, override, still
+from ..problem.parameters import override, still
+from . import tabular
 from .derivative import attach
 from .diagnose import raise_for_flags, raise_for_probe
 from .judge import Anchor
-from .pipeline import search
-from .plan import FINE, MEDIUM_GRID, Plan, deepen, first_plan, method
+from .pipeline import Found, search
+from .plan import FINE, MEDIUM_GRID, Plan, deepen, first_plan, needs_host, require_searchable
 from .planning import plan_from, probe_finely, promised
-from .results import Equilibria, Equilibrium, blank_unless
+from .results import Equilibria, Players, assemble, blank_unless
+from .sets.exact import enumerate_exactly
+from .sets.settle import settle
+from .sets.site import Site
 
 _CAPACITY = 8
 
 
-def solve(model: Model, params: Mapping[str, Any] | None = None) -> Equilibria:
-    """Every Berk-Nash equilibrium of `model`, with `params` overriding some of its parameters.
+def solve(model: Solvable, params: Mapping[str, Any] | None = None) -> Equilibria:
+    """Every Berk-Nash equilibrium of a model or game, with `params` overriding some of its parameters.
 
     It works under `jit`, `vmap`, `grad`, `jacfwd` and `hessian`. With concrete parameters an invalid model raises,
     and a search that reports trouble is deepened. Under `jit` or `vmap` there is one search, suited to the model's
@@ -37,19 +43,25 @@ def solve(model: Model, params: Mapping[str, Any] | None = None) -> Equilibria:
     p = checked_params(model, params)
     problem, values = model.problem, still(p)
     if is_traced(values):
-        plan = outside_trace(_plan_ahead, model)
-        result, anchors, _ = problem.program(_equilibria, plan)(values, FINE)
+        plan, effort = outside_trace(_plan_ahead, problem, dict(model.params)), FINE
+        found = _compiled_search(problem, plan, values, effort)
     else:
-        plan, result, anchors = outside_trace(_solve_now, model, values)
+        plan, effort, found = outside_trace(_solve_now, problem, values)
+    finish = problem.program(_equilibria)
+    result = (finish if is_traced(found) else partial(outside_trace, finish))(found, plan.resolution, effort)
     if not is_traced(p):
         return result
-    return replace(result, stacked=problem.program(_attach_all, plan.care)(result.stacked, anchors, p))
+    players = problem.program(_attach_all, plan.care)(result.stacked.players, found.anchors, p)
+    return replace(result, stacked=assemble(players, problem.is_game))
 
 
-def checked_params(model: Model, params: Mapping[str, Any] | None) -> dict[str, Any]:
+def checked_params(model: Solvable, params: Mapping[str, Any] | None) -> dict[str, Any]:
     require_float64()
-    if not isinstance(model, Model):
-        raise ModelError(f"Expected a Model, but got {model!r}. A catalogue entry must be called: mj.models.effort().")
+    if not isinstance(model, Model | Game):
+        raise ModelError(
+            f"Expected a Model or a Game, but got {model!r}. A catalogue entry must be called: mj.models.effort()."
+        )
+    require_searchable(model.problem)
     return override(model.params, params)
 
 
@@ -61,44 +73,59 @@ def outside_trace(function: Any, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def validated_plan(model: Model, p: Params) -> Plan:
-    for chooser in model.problem.choosers:
-        chooser.space.validate(Lookup(p), chooser.field)
-    method(model.problem, Plan(promised(model.problem), True, _CAPACITY))  # Refuses what is too large.
-    seen, level = probe_finely(model.problem, p)
-    raise_for_probe(model, level, seen, p)
-    plan = plan_from(model.problem, [(seen, level)], _CAPACITY)
-    require_best_reply(model.primitives, model.problem, plan.level, plan.resolution, p)
+def validated_plan(problem: Problem, p: Params) -> Plan:
+    problem.validate(p)
+    if (
+        problem.is_bimatrix
+        and not problem.marks
+        and not any(a.beliefs.space or a.given.best_reply for a in problem.agents)
+    ):
+        return first_plan(problem, promised(problem), _CAPACITY)  # Two tables, in which there is nothing to survey.
+    seen, level = probe_finely(problem, p)
+    raise_for_probe(problem, level, seen, p)
+    plan = plan_from(problem, [(seen, level)], _CAPACITY)
+    require_best_replies(problem, plan.level, plan.resolution, p)
     return plan
 
 
-def _plan_ahead(model: Model) -> Plan:
+def _plan_ahead(problem: Problem, defaults: Params) -> Plan:
     """There is no second try under a trace, so the one search is a careful one, unless speed was asked for."""
-    problem, defaults = model.problem, model.params
-    if is_traced(dict(defaults)):
-        single = promised(problem) if problem.single_peaked else (False, False)
+    if is_traced(defaults):
+        single = promised(problem) if problem.single_peaked else (False,) * len(problem.choosers)
         plan = first_plan(problem, single, _CAPACITY, resolution=MEDIUM_GRID, level=1)
     else:
-        plan = plan_from(problem, [probe_finely(problem, dict(defaults))], _CAPACITY)
+        plan = plan_from(problem, [probe_finely(problem, defaults)], _CAPACITY)
     return plan if problem.single_peaked else replace(plan, careful=True)
 
 
-def _solve_now(model: Model, p: Params) -> tuple[Plan, Equilibria, Anchor]:
-    plan, effort = validated_plan(model, p), FINE
+def _compiled_search(problem: Problem, plan: Plan, p: Params, effort: int) -> Found:
+    return problem.program(tabular.search, plan)(p) if problem.is_bimatrix else problem.program(search, plan)(p, effort)
+
+
+def search_on_host(problem: Problem, plan: Plan, p: Params, found: Found | None = None) -> Found:
+    site = Site(problem, plan, p)
+    if problem.is_bimatrix:
+        return enumerate_exactly(site)
+    return settle(site, found or _compiled_search(problem, plan, p, FINE))
+
+
+def _solve_now(problem: Problem, p: Params) -> tuple[Plan, int, Found]:
+    plan, effort = validated_plan(problem, p), FINE
     while True:
-        result, anchors, flags = model.problem.program(_equilibria, plan)(p, effort)
-        if (deeper := deepen(model.problem, plan, effort, int(flags))) is None:
-            raise_for_flags(model, int(flags))
-            return plan, result, anchors
+        found = search_on_host(problem, plan, p) if problem.is_bimatrix else _compiled_search(problem, plan, p, effort)
+        if (deeper := deepen(problem, plan, effort, int(found.flags))) is None:
+            break
         plan, effort = deeper
+    if not problem.is_bimatrix and needs_host(problem, int(found.flags)):
+        found = search_on_host(problem, plan, p, found)
+    raise_for_flags(problem, int(found.flags))
+    return plan, effort, found
 
 
-def _equilibria(problem: Problem, plan: Plan, p: Params, effort: Array) -> tuple[Equilibria, Anchor, Array]:
-    found = search(problem, plan, p, effort)
-    stacked = blank_unless(jnp.arange(plan.capacity) < found.size, found.judged.equilibrium)
-    settings = map(jnp.asarray, (int(method(problem, plan).coverage), plan.resolution, effort))
-    return Equilibria(stacked, found.size, found.status, *settings), found.judged.anchor, found.flags
+def _equilibria(problem: Problem, found: Found, resolution: Array, effort: Array) -> Equilibria:
+    players = blank_unless(jnp.arange(len(found.players[0].regular)) < found.size, found.players)
+    return Equilibria(assemble(players, problem.is_game), found.size, found.status, found.coverage, resolution, effort)
 
 
-def _attach_all(problem: Problem, setting: Care, stacked: Equilibrium, anchors: Anchor, p: Params) -> Equilibrium:
-    return jax.vmap(lambda equilibrium, anchor: attach(problem, setting, equilibrium, anchor, p))(stacked, anchors)
+def _attach_all(problem: Problem, setting: Care, players: Players, anchors: Anchor, p: Params) -> Players:
+    return jax.vmap(lambda each, anchor: attach(problem, setting, each, anchor, p))(players, anchors)

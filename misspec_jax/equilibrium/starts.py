@@ -1,81 +1,32 @@
 """Propose equilibria by Newton's method on the optimality conditions, from many starts.
 
-Each start fixes how many atoms every chooser uses. Its atoms are best replies to scattered points, so they begin on
-peaks, and plain Newton steps reach unstable equilibria as readily as stable ones.
+A start's atoms are best replies to scattered points, so they begin on peaks, and plain Newton steps
+reach unstable equilibria as readily as stable ones.
 """
-
-from itertools import product
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool
 
 from ..numerics.ascent import climb_many
 from ..numerics.control import batched_like, repeat, select, take
-from ..numerics.domain import Domain, Point
+from ..numerics.domain import Point
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
-from ..problem.choosers import Mixture, Problem, Profile, pure
-from .candidates import Candidates, canonical, concatenate, distinct
-from .plan import COARSE_GRID, EXHAUSTIVE, Method, Plan
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile, pure, replaced
+from .candidates import Candidates, beats_all, canonical, concatenate, distinct
+from .plan import COARSE_GRID, FINE, Method, Plan
 from .polish import polish
+from .seeds import BATCH, Seeds, every_support, scatter
 from .status import Flag, flag
 
-_BATCH = 16
 _ROUNDS = 4
 
 
-def _patterns(problem: Problem, method: Method) -> Int[np.ndarray, "pattern chooser"]:
-    """The numbers of atoms that no scan or enumeration covers, the smallest more often."""
-
-    def is_covered(sizes: tuple[int, ...]) -> bool:
-        if method.support:
-            return sizes[0] != sizes[1] or sizes[0] <= method.support
-        return any(max(sizes) <= 2 and (sizes[i] == 1 or problem.domains[i].is_finite) for i in method.scans)
-
-    def is_generic(sizes: tuple[int, ...]) -> bool:
-        """Whether the other chooser has enough unknowns to keep these atoms tied."""
-        return all(sizes[i] <= sizes[1 - i] * (problem.domains[1 - i].freedom + 1) for i in (0, 1))
-
-    every = list(product(*(range(1, n + 1) for n in method.slots)))
-    wanted = [sizes for sizes in every if is_generic(sizes) and not is_covered(sizes)] or every
-    least = min(map(sum, wanted))
-    return np.array([sizes for sizes in wanted for _ in range(max(1, 4 >> (sum(sizes) - least)))])
-
-
-class _Seeds(NamedTuple):
-    profile: Profile
-    targets: tuple[Float[Array, "slot dim"], ...]  # For each chooser, the opposing points that its atoms answer.
-    sizes: Int[Array, " chooser"]
-    variant: Int[Array, ""]
-    chances: Float[Array, " 4"]
-
-
-def _seeds(problem: Problem, method: Method) -> _Seeds:
-    rng, patterns, index = np.random.default_rng(0), _patterns(problem, method), np.arange(EXHAUSTIVE)
-    sizes = patterns[index % len(patterns)]
-
-    def atoms(domain: Domain, slots: int, seed: int) -> np.ndarray:
-        if domain.is_finite and slots <= domain.levels[0]:
-            return np.array([rng.choice(domain.levels[0], slots, replace=False) for _ in index], float)[..., None]
-        # Sobol sequences with different seeds move in step, so each is shuffled within batches.
-        orders = [rng.permuted(index.reshape(-1, _BATCH), axis=1).ravel() for _ in range(slots)]
-        return np.stack([domain.scatter(EXHAUSTIVE, seed + slot)[order] for slot, order in enumerate(orders)], 1)
-
-    def mixture(i: int) -> Mixture:
-        slots = method.slots[i]
-        weights = (0.1 + rng.exponential(size=(EXHAUSTIVE, slots))) * (np.arange(slots) < sizes[:, i, None])
-        return Mixture(jnp.asarray(atoms(problem.domains[i], slots, 100 * i)), weights / weights.sum(1, keepdims=True))
-
-    targets = tuple(atoms(problem.domains[1 - i], method.slots[i], 1000 + 100 * i) for i in (0, 1))
-    rest = (targets, sizes, rng.integers(0, 6, EXHAUSTIVE), rng.random((EXHAUSTIVE, 4)))
-    return _Seeds(*jax.tree.map(jnp.asarray, ((mixture(0), mixture(1)), *rest)))
-
-
-def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
+def _begin(problem: Problem, plan: Plan, movers: list[int], seeds: Seeds, p: Params) -> Profile:
     """Move a scattered profile onto peaks. Variants differ in who replies, and for how many rounds."""
 
     def reply(i: int, profile: Profile, near: Point) -> tuple[Array, Array]:
@@ -88,30 +39,33 @@ def _begin(problem: Problem, plan: Plan, seeds: _Seeds, p: Params) -> Profile:
         return peaks.points[order], values > -jnp.inf
 
     def update(i: int, turn: Array, profile: Profile) -> Profile:
-        own, other, mixes = profile[i], profile[1 - i], seeds.sizes[i] > 1
+        own, mixes = profile[i], seeds.sizes[i] > 1
 
-        def against(target: Point) -> Profile:
-            rival = select(mixes, pure(target).padded(len(other.weights)), other)
-            return (own, rival) if i == 0 else (rival, own)
+        def against(target: tuple[Point, ...]) -> Profile:
+            rivals = tuple(pure(x).padded(len(other.weights)) for x, other in zip(target, profile, strict=True))
+            return replaced(select(mixes, rivals, profile), i, own)
 
         peaks, exist = jax.vmap(lambda target, near: reply(i, against(target), near))(seeds.targets[i], own.atoms)
         # A likely support is the best peaks against one point, or the best peak against each of several.
         together = exist[0] & ((seeds.variant > 3) | problem.domains[i].is_finite)
         atoms = jnp.where(together[:, None], peaks[0], peaks[:, 0])
         iterates = seeds.variant % 3 == 2
-        follows = (turn == 1) & ((seeds.sizes[1 - i] > 1) | (seeds.variant % 3 == i))
+        follows = (turn == 1) & ((seeds.sizes > 1).any() | (seeds.variant % 3 == (i >= len(problem.agents))))
         moves = jnp.where(mixes, (turn == 0) & (seeds.variant > 1), follows | iterates)
-        own = own._replace(atoms=jnp.where(moves, atoms, own.atoms))
-        return (own, other) if i == 0 else (other, own)
+        return replaced(profile, i, own._replace(atoms=jnp.where(moves, atoms, own.atoms)))
 
-    profile = lax.fori_loop(0, _ROUNDS, lambda turn, x: update(0, turn, update(1, turn, x)), seeds.profile)
-    return tuple(map(canonical, profile))
+    def all_update(turn: Array, profile: Profile) -> Profile:
+        for i in reversed(movers):
+            profile = update(i, turn, profile)
+        return profile
+
+    return tuple(map(canonical, lax.fori_loop(0, _ROUNDS, all_update, seeds.profile)))
 
 
 _Progress = tuple[Candidates, Array]  # What has been found, and after how many batches the last of it was.
 
 
-def _between_known(problem: Problem, plan: Plan, known: Candidates, seeds: _Seeds) -> Profile:
+def _between_known(problem: Problem, plan: Plan, known: Candidates, seeds: Seeds) -> Profile:
     """A start made from two equilibria. An unstable one often lies between them, and a close twin beside one."""
     picks = (seeds.chances[:2] * known.found.sum()).astype(int)
     share, unite = jnp.where(seeds.chances[2] < 0.7, 0.5, 1.4 * seeds.chances[3] - 0.2), seeds.variant % 2 == 1
@@ -138,18 +92,30 @@ def from_starts(
     problem: Problem, plan: Plan, method: Method, known: Candidates | None, p: Params, effort: Array
 ) -> Candidates:
     """Add to `known` what at least `effort` starts find. They go on until the later half of them finds nothing new."""
-    table, most = _seeds(problem, method), EXHAUSTIVE // _BATCH
+    table, cycle = scatter(problem, method), len(every_support(problem, method))
+    most, least = len(table.variant) // BATCH, jnp.maximum(effort, cycle * jnp.maximum(2 * effort // FINE, 1))
+    finite = [i for i, domain in enumerate(problem.domains) if domain.is_finite]
+    movers = [i for i in range(len(problem.choosers)) if not (cycle and i in finite)]
+
+    def attempt(start: Profile) -> tuple[Profile, Array, Array]:
+        """The profile reached, whether it is a candidate, and whether it may lie on a continuum or a tangency."""
+        end = polish(problem, start, p)
+        best = jnp.array([beats_all(problem, i, end.profile, p) for i in finite], bool)
+        # Where this point of a continuum fails, another may pass.
+        loose = (end.singular & end.converged) | (~end.finished & (end.misfit < 1e-13) & best.all())
+        return end.profile, end.converged & best.all(), loose
 
     def unfinished(batch: Array, state: _Progress) -> Bool[Array, ""]:
-        wanted = (batch * _BATCH < effort) | (batch < 2 * state[1])
+        wanted = (batch * BATCH < least) | (batch < 2 * state[1])
         return wanted & (batch < most) & (state[0].flags & int(Flag.OVERFLOW | Flag.INVALID) == 0)
 
     def add_batch(batch: Array, state: _Progress) -> _Progress:
-        so_far, seeds = state[0], take(table, batch * _BATCH + jnp.arange(_BATCH))
-        fresh = jax.vmap(lambda x: _begin(problem, plan, x, p))(seeds)
+        so_far, seeds = state[0], take(table, batch * BATCH + jnp.arange(BATCH))
+        fresh = jax.vmap(lambda x: _begin(problem, plan, movers, x, p))(seeds)
         derived = jax.vmap(lambda x: _between_known(problem, plan, so_far, x))(seeds)
         starts = jax.tree.map(lambda *x: jnp.concatenate(x), fresh, derived)
-        new = Candidates(*jax.vmap(lambda start: polish(problem, start, p))(starts), so_far.flags)
+        profiles, found, loose = jax.vmap(attempt)(starts)
+        new = Candidates(profiles, found, so_far.flags | flag(Flag.DEGENERATE, loose))
         merged = distinct(concatenate([so_far, new], method.slots), plan.capacity)
         latest = jnp.where(merged.found.sum() > so_far.found.sum(), batch + 1, state[1])
         return select(unfinished(batch, state), (merged, latest), state)

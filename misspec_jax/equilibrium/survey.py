@@ -1,7 +1,7 @@
 """Look at each objective along lines through its space, against scattered opposing points.
 
 The survey finds where a model is undefined, and which choosers never mix. A chooser never mixes if its objective has
-one peak against every mixture, or against every point when the other chooser never mixes.
+one peak against every mixture, or against every point when the others never mix.
 """
 
 from collections.abc import Callable
@@ -16,10 +16,11 @@ from ..numerics.control import Care, care
 from ..numerics.domain import Domain, Point
 from ..numerics.peaks import grid_peaks, has_valley
 from ..numerics.spaces import Params
-from ..problem.choosers import ACTION, BELIEF, Problem, Profile, pure
+from ..problem.choosers import Problem
+from ..problem.mixtures import Profile, pure
 from .plan import COARSE_GRID, FINE_GRID, MEDIUM_GRID, Plan
 from .status import Flag, Flags, flag
-from .verify import INTEGRATION_TOLERANCE, audit, totals
+from .verify import INTEGRATION_TOLERANCE, audit, earnings, totals
 
 RESOLUTIONS = (COARSE_GRID, MEDIUM_GRID, FINE_GRID, 2049)
 
@@ -51,13 +52,21 @@ def _lines(domain: Domain, resolution: int) -> Float[Any, "line place dim"]:
     return np.where(domain.continuous, (1 - along) * start + along * stop, start)
 
 
-def _at_pairs(problem: Problem, rows: int, f: Callable[[Profile], Any]) -> Any:
-    """`f` at every combination of a few pure choices."""
-    points = [_opposing(domain, rows) for domain in problem.domains]
-    pairs = np.indices([len(x) for x in points]).reshape(len(points), -1)
-    return jax.vmap(lambda *choices: f(tuple(map(pure, choices))))(
-        *(x[at] for x, at in zip(points, pairs, strict=True))
-    )
+def _rivals(problem: Problem, i: int, rows: int) -> list[Float[Any, "row dim"]]:
+    """Points for every chooser, against which to look at one of them."""
+    if len(problem.domains) != 2:
+        return [domain.shuffled(2 * rows, seed) for seed, domain in enumerate(problem.domains)]
+    other = _opposing(problem.domains[1 - i], rows)
+    return [np.zeros((len(other), domain.dim)) if j == i else other for j, domain in enumerate(problem.domains)]
+
+
+def _at_pure_profiles(problem: Problem, rows: int, f: Callable[[Profile], Any]) -> Any:
+    """`f` at every combination of a few points of two choosers, or at as many scattered profiles of more."""
+    points = _rivals(problem, 0, rows**2)
+    if len(problem.domains) == 2:
+        few = [_opposing(domain, rows) for domain in problem.domains]
+        points = [x[at] for x, at in zip(few, np.indices([len(x) for x in few]).reshape(2, -1), strict=True)]
+    return jax.vmap(lambda choices: f(tuple(map(pure, choices))))(points)
 
 
 def _mixes_into_a_valley(values: Float[Array, "row line place"]) -> Bool[Array, ""]:
@@ -70,25 +79,25 @@ def _mixes_into_a_valley(values: Float[Array, "row line place"]) -> Bool[Array, 
 
 
 def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Side:
-    lines, others = _lines(problem.domains[i], resolution), _opposing(problem.domains[1 - i], rows)
+    lines, others = _lines(problem.domains[i], resolution), _rivals(problem, i, rows)
 
-    def row(other: Point) -> Array:
-        f = problem.objective(i, (pure(other), pure(other)), p)
+    def row(choices: list[Point]) -> Array:
+        f = problem.objective(i, tuple(map(pure, choices)), p)
         return jax.vmap(f)(lines.reshape(-1, lines.shape[-1])).reshape(lines.shape[:2])
 
     values = jax.vmap(row)(others)
 
     def sighting(where: Bool[Array, "row line place"]) -> Sighting:
         # Prefer a place inside the spaces, where the fault is plainest.
-        inside = ((lines > 0) & (lines < 1)).all(-1) * 1 + ((others > 0) & (others < 1)).all(-1)[:, None, None]
+        inside = ((lines > 0) & (lines < 1)).all(-1) + sum(((x > 0) & (x < 1)).all(-1)[:, None, None] for x in others)
         r, line, place = jnp.unravel_index(jnp.argmax(where * (1 + inside)), where.shape)
-        own, other = jnp.asarray(lines)[line, place], jnp.asarray(others)[r]
-        return Sighting(where.any(), (own, other) if i == 0 else (other, own))
+        points = (jnp.asarray(lines)[line, place] if j == i else jnp.asarray(x)[r] for j, x in enumerate(others))
+        return Sighting(where.any(), tuple(points))
 
     undefined = sighting(jnp.isnan(values) | (values == jnp.inf))
     hopeless = (values == -jnp.inf).all((1, 2)).any()
-    if problem.domains[i].is_finite:
-        return Side(undefined, sighting(jnp.zeros(values.shape, bool)), jnp.array(False), hopeless, values)
+    if (concave := problem.choosers[i].concave) or problem.domains[i].is_finite:
+        return Side(undefined, sighting(jnp.zeros(values.shape, bool)), jnp.array(concave), hopeless, values)
     valley = sighting(jnp.broadcast_to(has_valley(values)[..., None], values.shape))
     robust = (
         ~valley.seen & ~_mixes_into_a_valley(values[:: max(1, len(values) // 8)]) & problem.domains[i].continuous.all()
@@ -97,22 +106,27 @@ def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Si
 
 
 def _single(problem: Problem, sides: list[Side]) -> list[Bool[Array, ""]]:
+    # Whoever randomises over finite actions shows the others a mixture, though her chooser is at one point.
+    unmixed = [
+        side.robust & (chooser.choice is None or not problem.agents[chooser.seat].actions.domain.is_finite)
+        for side, chooser in zip(sides, problem.choosers, strict=True)
+    ]
     return [
-        side.robust | (~side.valley.seen & sides[1 - i].robust & problem.domains[i].continuous.all())
+        side.robust
+        | (~side.valley.seen & jnp.array([*unmixed[:i], *unmixed[i + 1 :]]).all() & problem.domains[i].continuous.all())
         for i, side in enumerate(sides)
     ]
 
 
 def check_plan(problem: Problem, plan: Plan, p: Params) -> Flags:
     """A coarse survey at each parameter value, of what the plan takes for granted."""
-    if all(domain.is_finite for domain in problem.domains):  # Enumeration sees every value.
-        return jnp.zeros((), int)
     if problem.single_peaked:  # Only whether the model is defined, at the corners and the centre.
-        values = _at_pairs(problem, 3, lambda profile: sum(totals(problem, profile, p)[:-1]))
+        values = _at_pure_profiles(problem, 3, lambda profile: sum(earnings(problem, profile, p)))
         return flag(Flag.INVALID, jnp.isnan(values))
-    sides = [_look(problem, i, 5, plan.resolution, p) for i in (0, 1)]
-    flags = flag(Flag.INVALID, sides[0].undefined.seen | sides[1].undefined.seen)
-    flags |= flag(Flag.DEGENERATE, sides[BELIEF].hopeless & (not problem.domains[ACTION].is_finite))
+    sides = [_look(problem, i, 5, plan.resolution, p) for i in range(len(problem.choosers))]
+    flags = flag(Flag.INVALID, jnp.array([side.undefined.seen for side in sides]))
+    if not all(domain.is_finite for domain in problem.domains[: len(problem.agents)]):
+        flags |= flag(Flag.DEGENERATE, jnp.array([side.hopeless for side in sides[len(problem.agents) :]]))
     for i, single in enumerate(_single(problem, sides)):
         flags |= flag(Flag.SECOND_PEAK << i, ~single & plan.single[i])
     return flags
@@ -122,7 +136,7 @@ class Probe(NamedTuple):
     undefined: list[Sighting]
     valleys: list[Sighting]
     single: list[Bool[Array, ""]]
-    impossible: Bool[Array, ""]  # Whether the divergence is infinite everywhere.
+    impossible: list[Bool[Array, ""]]  # Whether the objective is -inf everywhere.
     resolution: Int[Array, ""]  # The coarsest grid that sees every peak that the finest does.
     flags: Flags  # Of the audit.
 
@@ -133,12 +147,12 @@ def probe(problem: Problem, level: int, p: Params) -> Probe:
         (17, RESOLUTIONS[-1]) if problem.footprint < 50 else (9, RESOLUTIONS[2 if problem.footprint < 2000 else 0])
     )
     with care(Care(level, audit=False)):
-        sides = [_look(problem, i, rows, finest, p) for i in (0, 1)]
-        flags = _audit_widely(problem, p)
+        sides = [_look(problem, i, rows, finest, p) for i in range(len(problem.choosers))]
+        flags = audit_widely(problem, p)[1]
     needed = [_resolution(side.values[:, 0]) for side, d in zip(sides, problem.domains, strict=True) if d.is_interval]
     resolution = jnp.array([RESOLUTIONS[0], *needed]).max()
     undefined, valleys = [s.undefined for s in sides], [s.valley for s in sides]
-    impossible = (sides[BELIEF].values == -jnp.inf).all()
+    impossible = [(side.values == -jnp.inf).all() for side in sides]
     return Probe(undefined, valleys, _single(problem, sides), impossible, resolution, flags)
 
 
@@ -152,11 +166,13 @@ def _resolution(values: Float[Array, "row place"]) -> Int[Array, ""]:
     return needed
 
 
-def _audit_widely(problem: Problem, p: Params) -> Flags:
-    """An integral that is wrong away from the equilibria found could hide others."""
+def audit_widely(problem: Problem, p: Params, rows: int = 5) -> tuple[Float[Array, ""], Flags]:
+    """The largest relative error of an integral. One that is wrong away from the equilibria found could hide others."""
     if not problem.marks & {"approximate", "promise"}:
-        return jnp.zeros((), int)
-    values, errors, flags = _at_pairs(problem, 5, lambda x: (jnp.stack(totals(problem, x, p)), *audit(problem, x, p)))
+        return jnp.zeros(()), jnp.zeros((), int)
+    values, errors, flags = _at_pure_profiles(
+        problem, rows, lambda x: (jnp.stack(totals(problem, x, p)), *audit(problem, x, p))
+    )
     sizes = jnp.where(jnp.isfinite(values), jnp.abs(values), 0)
-    loose = errors > 100 * INTEGRATION_TOLERANCE * (sizes + jnp.median(sizes, axis=0))
-    return jnp.bitwise_or.reduce(flags) | flag(Flag.INTEGRATION, loose[:, :-1])
+    error = jnp.where(errors > 0, errors / (sizes + jnp.median(sizes, axis=0)), 0)[:, : len(problem.choosers)].max()
+    return error, jnp.bitwise_or.reduce(flags) | flag(Flag.INTEGRATION, error > 100 * INTEGRATION_TOLERANCE)

@@ -14,11 +14,14 @@ if TYPE_CHECKING:
 
 
 def show(point: Any) -> str:
-    """A number, array or dict of them, to six significant digits."""
+    """A number, or an array, tuple or dict of them, to six significant digits."""
+    if point is None:
+        return "none"
     if isinstance(point, dict):
         return "{" + ", ".join(f"{name}: {show(part)}" for name, part in point.items()) + "}"
-    point = np.asarray(point)
-    return "(" + ", ".join(map(show, point)) + ")" if point.ndim else f"{point + 0.0:.6g}"
+    if isinstance(point, tuple) or np.ndim(point):
+        return "(" + ", ".join(map(show, point)) + ")"
+    return f"{np.asarray(point) + 0.0:.6g}"
 
 
 def _mixture(atoms: Any, weights: Any) -> list[str]:
@@ -31,23 +34,37 @@ def _mixture(atoms: Any, weights: Any) -> list[str]:
     )
 
 
+def _note(item: Any, player: Any) -> str:
+    notes = {
+        f"in continuum {item.component}": not item.isolated and item.component >= 0,
+        "may not be isolated": not item.isolated and item.component < 0,
+        "other beliefs would do": not player.unique_belief and item.component >= 0,
+        "no derivatives": not item.regular,
+    }
+    return "; ".join(note for note, applies in notes.items() if applies)
+
+
 def text(equilibria: list[Any]) -> str:
-    """A row for each equilibrium, and a line for each atom of a mixture."""
-    rows = [["", "action", "belief", "stability", "divergence", "welfare", "perceived welfare", "regret", "note"]]
+    """A row for each equilibrium and player, and a line for each atom of a mixture."""
+    rows = [
+        ["", "player", "action", "belief", "stability", "divergence", "welfare", "perceived welfare", "regret", "note"]
+    ]
     for number, item in enumerate(jax.device_get(equilibria)):
-        note = "not isolated" if not item.isolated else "" if item.regular else "no derivatives"
-        cells = [
-            [str(number)],
-            _mixture(item.actions, item.weights),
-            _mixture(item.beliefs, item.belief_weights),
-            [Stability(int(item.stability)).name.lower()],
-            ["0" if item.self_confirming else show(item.divergence)],
-            [show(item.welfare)],
-            [show(item.perceived_welfare)],
-            [f"{max(item.regret, item.fit_regret):.0e}".replace("0e+00", "0")],
-            [note],
-        ]
-        rows += [[cell[line] if line < len(cell) else "" for cell in cells] for line in range(max(map(len, cells)))]
+        for seat, player in enumerate(item.players):
+            learns = player.belief is not None
+            cells = [
+                [str(number)] * (seat == 0),
+                [str(seat)] * (player is not item),
+                _mixture(player.actions, player.weights),
+                _mixture(player.beliefs, player.belief_weights) if learns else [],
+                [Stability(int(item.stability)).name.lower()] * (seat == 0),
+                ["0" if player.self_confirming else show(player.divergence)] * learns,
+                [show(player.welfare)],
+                [show(player.perceived_welfare)] * learns,
+                [f"{max(player.regret, player.fit_regret):.0e}".replace("0e+00", "0")],
+                [_note(item, player)] * (seat == 0 or not player.unique_belief),
+            ]
+            rows += [[cell[k] if k < len(cell) else "" for cell in cells] for k in range(max(map(len, cells)))]
     columns = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"", "nan"}]
     widths = [max(map(len, column)) for column in columns]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
@@ -58,13 +75,16 @@ def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, part in value.items():
             yield from named_leaves(f"{name}_{key}", part)
-    else:
+    elif value is not None:
         yield name, value
 
 
 def frame(stacked: Any, count: int) -> "pd.DataFrame":
     import pandas as pd
 
+    if stacked.players[0] is not stacked:
+        each = pd.concat({seat: frame(player, count) for seat, player in enumerate(stacked.players)}, names=["player"])
+        return each.swaplevel().sort_index()
     columns = {}
     for field in sorted(fields(stacked), key=lambda f: f.name not in ("action", "belief")):
         for name, leaf in named_leaves(field.name, getattr(stacked, field.name)):

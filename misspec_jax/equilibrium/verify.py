@@ -13,7 +13,8 @@ from ..numerics.distributions import weigh
 from ..numerics.linear import finite
 from ..numerics.peaks import find_peaks, has_valley
 from ..numerics.spaces import Params
-from ..problem.choosers import Problem, Profile
+from ..problem.choosers import Problem
+from ..problem.mixtures import Profile
 from .conditions import Local
 from .plan import Plan
 from .status import Flag, Flags, flag
@@ -94,19 +95,24 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
         if plan.single[i]:
             lower = peaks.settled & (peaks.values > -jnp.inf) & (peaks.values < top - 1e-6 * scale - noise)
             flags |= flag(Flag.SECOND_PEAK << i, lower)
+    if problem.choosers[i].concave:  # Whatever suggests otherwise is rounding.
+        tied, flags = jnp.array(False), flags & int(Flag.INVALID)
     gap = jnp.where(top == worst, 0, top - worst)
     return Standing(weigh(weights, values).sum(), gap, noise, scale, tied, flags)
 
 
+def earnings(problem: Problem, profile: Profile, p: Params) -> list[Scalar]:
+    return [mixture.average(problem.objective(i, profile, p)) for i, mixture in enumerate(profile)]
+
+
 def totals(problem: Problem, profile: Profile, p: Params) -> list[Scalar]:
-    """What each chooser's mixture earns, and then the welfare."""
-    earned = [mixture.average(problem.objective(i, profile, p)) for i, mixture in enumerate(profile)]
-    return [*earned, problem.welfare(profile, p)]
+    """What each chooser's mixture earns, and then each agent's welfare."""
+    return [*earnings(problem, profile, p), *problem.welfare(profile, p)]
 
 
 def audit(problem: Problem, profile: Profile, p: Params) -> tuple[Float[Array, " total"], Flags]:
     """How far the `totals` move when the integrals and searches inside them are finer, and whether these fail."""
-    errors, flags = jnp.zeros(len(profile) + 1), jnp.zeros((), int)
+    errors, flags = jnp.zeros(len(profile) + len(problem.agents)), jnp.zeros((), int)
     if not problem.marks & {"approximate", "promise"}:
         return errors, flags
     plain, setting = jnp.stack(totals(problem, profile, p)), care.value
@@ -114,7 +120,7 @@ def audit(problem: Problem, profile: Profile, p: Params) -> tuple[Float[Array, "
     def again(setting: Care) -> tuple[Array, Array]:
         with care(setting):
             values = jnp.stack(totals(problem, profile, p))
-        return values, (jnp.isnan(values) & ~jnp.isnan(plain))[:-1]
+        return values, (jnp.isnan(values) & ~jnp.isnan(plain))[: len(profile)]
 
     if "approximate" in problem.marks:
         finer, lost = again(setting._replace(level=(setting.level or 0) + 1))

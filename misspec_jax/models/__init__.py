@@ -1,8 +1,11 @@
 """Models from the literature, written as primitives only. Each function's keywords override its parameters."""
 
 from .assessment import assessment
+from .coin import coin
 from .effort import effort
+from .effort_game import effort_game
 from .monopolist import monopolist
+from .slow_learning import slow_learning
 from .trade import trade
 
-__all__ = ["assessment", "effort", "monopolist", "trade"]
+__all__ = ["assessment", "coin", "effort", "effort_game", "monopolist", "slow_learning", "trade"]

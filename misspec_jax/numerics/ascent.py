@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .control import batched_like, repeat, select
@@ -21,7 +22,7 @@ _MOST_STEPS = 300
 
 def room(u: Float[Array, "..."]) -> Float[Array, "..."]:
     """The distance to the nearest bound. Steps are measured against it, as they are short beside a barrier."""
-    return jnp.minimum(u, 1 - u)
+    return np.minimum(u, 1 - u) if isinstance(u, np.ndarray) else jnp.minimum(u, 1 - u)
 
 
 def value_and_slope(f: Objective, x: Scalar) -> tuple[Scalar, Scalar]:

@@ -37,15 +37,15 @@ def _on_common_support(p: Law, q: Law) -> Scalar:
         first, second = distributions.entries(p), distributions.entries(q)
         return jax.vmap(lambda i: kl(first(i), second(i)))(jnp.arange(math.prod(p.batch_shape))).sum()
     if is_a(q, dist.Normal | _GAUSSIAN) and (known := distributions.moments(p, 2)) is not None:
-        return _gaussian_surprise(q, *known) + integrate(p, lambda y: _log_joint(p, y))
+        return _gaussian_surprise(q, *known) + integrate(p, lambda y: log_joint(p, y))
     if is_a(q, dist.Exponential) and not q.batch_shape and (known := distributions.moments(p, 1)) is not None:
-        return q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: _log_joint(p, y))
+        return q.rate * known[0] - jnp.log(q.rate) + integrate(p, lambda y: log_joint(p, y))
     if distributions.is_discrete(p):  # An outcome of probability 0 still has a surprise, which its derivative needs.
-        return integrate(p, lambda y: _log_joint(p, y)) - integrate(p, lambda y: _log_joint(q, y))
-    return integrate(p, lambda y: _log_joint(p, y) - _log_joint(q, y))
+        return integrate(p, lambda y: log_joint(p, y)) - integrate(p, lambda y: log_joint(q, y))
+    return integrate(p, lambda y: log_joint(p, y) - log_joint(q, y))
 
 
-def _log_joint(law: Law, y: Array) -> Scalar:
+def log_joint(law: Law, y: Array) -> Scalar:
     if law.batch_shape and distributions.table(law) is not None:
         entry = distributions.entries(law)
         return jax.vmap(lambda i: log_density(entry(i), y.ravel()[i]))(jnp.arange(y.size)).sum()

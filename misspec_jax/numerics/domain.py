@@ -88,6 +88,11 @@ class Domain:
             points[:, start:stop] = mass / mass.sum(1, keepdims=True)
         return points
 
+    def shuffled(self, count: int, seed: int, batch: int | None = None) -> Float[np.ndarray, "count dim"]:
+        """`scatter`, reordered within batches, as sequences with different seeds move in step."""
+        order = np.random.default_rng(seed).permuted(np.arange(count).reshape(-1, batch or count), axis=1)
+        return self.scatter(count, seed)[order.ravel()]
+
 
 def join(domains: list[Domain]) -> Domain:
     """The Cartesian product."""

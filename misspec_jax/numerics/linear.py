@@ -47,6 +47,18 @@ def invert(matrix: Matrix) -> tuple[Matrix, Float[Array, ""]]:
     return jnp.linalg.inv(scaled) / size, jnp.linalg.slogdet(scaled)[0]
 
 
+def shortest_step(
+    matrix: Float[Array, "m n"], target: Float[Array, " m"], free: Bool[Array, " n"]
+) -> tuple[Vector, Any]:
+    """The shortest least-squares solution, and whether a free direction is flat. Rows must have entries up to 1."""
+    (m, n), flat = matrix.shape, 1e-9
+    probe = jnp.where(free, np.random.default_rng(0).uniform(1, 2, n), 0)
+    # The normal equations would square the condition number.
+    augmented = jnp.block([[flat * jnp.eye(m), matrix], [matrix.T, -flat * jnp.eye(n)]])
+    both = jnp.linalg.solve(augmented, jnp.pad(jnp.stack([target, matrix @ probe], 1), ((0, n), (0, 0))))[m:]
+    return both[:, 0], jnp.abs(both[:, 1] - probe).max() > 1e-2
+
+
 def uphill(curvature: Matrix, gradient: Vector) -> tuple[Vector, Vector]:
     """Solve `curvature @ step = gradient`, altering pivots where needed so that the step climbs and stays short.
 

@@ -54,19 +54,21 @@ def grid_peaks(values: Float[Array, "*lines grid"]) -> Bool[Array, "*lines grid"
     return (values > padded[..., :-2]) & (values >= padded[..., 2:])
 
 
+def is_grid_peak(values: Float[Array, " grid"], domain: Domain, resolution: int) -> Bool[Array, " grid"]:
+    if domain.is_interval:
+        return grid_peaks(values)
+    near, index = domain.neighbours(resolution), np.arange(len(values))
+    return ((values[:, None] > values[near]) | ((values[:, None] == values[near]) & (index[:, None] < near))).all(1)
+
+
 def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rough: bool = True) -> Peaks:
     """The `keep` highest local maxima; of a finite domain, every point."""
     grid = jnp.asarray(domain.grid(resolution))
     values = jax.vmap(f)(grid)
     if domain.is_finite:
         return Peaks(grid, values, values, jnp.ones(len(grid), bool))
-    index = np.arange(len(grid))
-    if domain.is_interval:
-        is_peak, most = grid_peaks(values), MOST_CLIMBS
-    else:
-        near = domain.neighbours(resolution)
-        beats = (values[:, None] > values[near]) | ((values[:, None] == values[near]) & (index[:, None] < near))
-        is_peak, most = beats.all(1), MOST_CLIMBS_MANY
+    index, is_peak = np.arange(len(grid)), is_grid_peak(values, domain, resolution)
+    most = MOST_CLIMBS if domain.is_interval else MOST_CLIMBS_MANY
 
     def climb(at: Array, value: Scalar) -> tuple[Point, Bool[Array, ""]]:
         active = value > -jnp.inf
@@ -92,3 +94,9 @@ def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rou
     empty = Peaks(jnp.tile(grid[0], (keep, 1)), jnp.full(keep, -jnp.inf), values, jnp.zeros(keep, bool))
     start = (batched_like(empty, values), jnp.where(is_peak, values, -jnp.inf))
     return repeat(visit, start, lambda count, state: (state[1].max() > -jnp.inf) & (count < most))[0]
+
+
+def spread(values: Float[Array, " grid"]) -> Scalar:
+    """A typical distance from the top, which a barrier does not inflate."""
+    values = jnp.where(jnp.isfinite(values), values, jnp.nan)
+    return jnp.nan_to_num(jnp.nanmax(values) - jnp.nanquantile(values, 0.25))

@@ -72,7 +72,7 @@ def _weights(logs: Array) -> Array:
     return jnp.where(logs > _NEGLIGIBLE, jnp.exp(jnp.where(logs > _NEGLIGIBLE, logs, 0)), 0)
 
 
-def _centre_and_spread(law: Law) -> tuple[Array, Array]:
+def centre_and_spread(law: Law) -> tuple[Array, Array]:
     base = getattr(law, "base_dist", law)
     centre, spread = getattr(base, "loc", 0.0), getattr(base, "scale", 1.0)
     if hasattr(law, "loc") and hasattr(law, "scale"):
@@ -85,7 +85,7 @@ def _centre_and_spread(law: Law) -> tuple[Array, Array]:
 def _chart(law: Law) -> tuple[Map, Map, np.ndarray]:
     """An increasing map from the real line onto the support, its inverse, and the panels' edges above 0."""
     low, high = distributions.bounds(law)
-    centre, spread = lax.stop_gradient(_centre_and_spread(law))
+    centre, spread = lax.stop_gradient(centre_and_spread(law))
     if low is None and high is None:
         edges = _NORMAL_EDGES if isinstance(law, dist.Normal) else _HEAVY_EDGES
         return lambda t: centre + spread * jnp.sinh(t), lambda y: jnp.arcsinh((y - centre) / spread), edges

@@ -1,64 +1,52 @@
-"""A closed-form best reply: the belief that it is given, and its test against the payoff."""
+"""The test of a closed-form best reply against the payoff."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array
 
-from ..numerics.control import Care, care
+from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
-from .choosers import ACTION, BELIEF, Mixture, Problem
-from .primitives import Primitives, blame
+from .choosers import Problem
+from .mixtures import Mixture, Profile, pure
 
 
-class Belief(NamedTuple):
-    """A distribution over the agent's parameter."""
-
-    points: PyTree
-    weights: Float[Array, " point"]
-
-    @property
-    def mean(self) -> PyTree:
-        return self.expect(lambda theta: theta)
-
-    def expect(self, g: Callable[[PyTree], PyTree]) -> PyTree:
-        return jax.tree.map(lambda x: jnp.tensordot(self.weights, x, 1), jax.vmap(g)(self.points))
-
-
-def _shortfalls(problem: Problem, given: Primitives, level: int, resolution: int, p: Params) -> Any:
+def _shortfalls(problem: Problem, seat: int, level: int, resolution: int, p: Params) -> Any:
     """Against point beliefs and mixtures of two: the share of the payoff's range that `best_reply` gives up."""
-    actions, beliefs = problem.choosers[ACTION], problem.choosers[BELIEF]
+    agent = problem.agents[seat]
+    actions = agent.actions
 
-    def against(held: Mixture) -> tuple[Array, Any, Any, Any]:
-        belief = Belief(jax.vmap(lambda t: beliefs.space.point(t, p))(held.atoms), held.weights)
-        f = problem.objective(ACTION, (held, held), p)
-        peaks = find_peaks(f, actions.domain, resolution)
-        best, claimed = actions.space.point(peaks.best, p), given.call("best_reply", belief, p=p)
-        with blame("best_reply"):
-            claimed = jax.tree.map(lambda b, c: jnp.asarray(c, float).reshape(b.shape), best, claimed)
-        u = actions.domain.clip(actions.space.coordinates(claimed, p))
+    def against(held: Mixture, plays: Profile) -> tuple[Array, Any, Any, Any]:
+        def f(u: Array) -> Array:
+            return agent.utility_of(u, held, plays, p)
+
+        belief, peaks = agent.belief(held, plays, p), find_peaks(f, actions.domain, resolution)
+        claimed = agent.read_action("best_reply", agent.given.call("best_reply", belief, p=p), p)
+        u = actions.domain.clip(agent.given.actions.coordinates(claimed, p))
         top, values = peaks.values.max(), peaks.grid_values
         spread = top - jnp.nanmedian(jnp.where(jnp.isfinite(values), values, jnp.nan)) + 1e-3 * jnp.abs(top)
-        return ~(top - f(u) <= 1e-9 * spread), belief.mean, claimed, best
+        return ~(top - f(u) <= 1e-9 * spread), belief.mean, claimed, actions.point(peaks.best, p)
 
-    atoms = np.stack([beliefs.domain.scatter(32, seed) for seed in (0, 1)], 1)
+    atoms = np.stack([agent.beliefs.domain.scatter(32, seed) for seed in (0, 1)], 1)
     shares = np.tile([0, 0.3], 16)
+    plays = tuple(jax.vmap(pure)(side.domain.scatter(32, 2 + i)) for i, side in enumerate(agent.everyone))
     with care(Care(level, audit=False)):
-        return jax.vmap(against)(Mixture(jnp.asarray(atoms), jnp.stack([1 - shares, shares], 1)))
+        return jax.vmap(against)(Mixture(jnp.asarray(atoms), jnp.stack([1 - shares, shares], 1)), plays)
 
 
-def require_best_reply(given: Primitives, problem: Problem, level: int, resolution: int, p: Params) -> None:
-    if given.best_reply is None:
-        return
-    wrong, *details = jax.device_get(problem.program(_shortfalls, given, level, resolution)(p))
-    if wrong.any():
-        mean, claimed, best = jax.tree.map(lambda x: x[wrong.argmax()], details)
-        raise ModelError(
-            f"`best_reply` disagrees with the payoff: for a belief with mean {mean} it gives {claimed}, "
-            f"but {best} is better. Correct it, or leave it out."
-        )
+def require_best_replies(problem: Problem, level: int, resolution: int, p: Params) -> None:
+    for agent in problem.agents:
+        if agent.given.best_reply is None:
+            continue
+        with agent.blamed():
+            wrong, *details = jax.device_get(problem.program(_shortfalls, agent.seat, level, resolution)(p))
+            if wrong.any():
+                mean, claimed, best = take(details, wrong.argmax())
+                raise ModelError(
+                    f"`best_reply` disagrees with the payoff: for a belief with mean {mean} it gives {claimed}, "
+                    f"but {best} is better. Correct it, or leave it out."
+                )

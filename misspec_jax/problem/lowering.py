@@ -1,114 +1,64 @@
-"""From primitives to choosers: derive the expected payoff U(theta, a) and the divergence K(theta, a)."""
+"""From primitives to choosers. Everything is traced here once, so that a fault is found before any compiling."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 
-from ..numerics import distributions, structure
-from ..numerics.ascent import Scalar
+from ..numerics import structure
 from ..numerics.control import Care, care
-from ..numerics.distributions import Law
-from ..numerics.divergence import kl
-from ..numerics.domain import Domain, Point
 from ..numerics.errors import ModelError
-from ..numerics.expectation import integrate
 from ..numerics.spaces import Params
-from .choosers import ACTION, BELIEF, Chooser, Problem, Profile
-from .parameters import Lookup, still
-from .primitives import Primitives, blame, require_same_outcomes, trace
-
-MOST_COORDINATES = 200
-MOST_POINTS = 10_000
-
-
-def _or_nan(value: Scalar, *laws: Law) -> Scalar:
-    return value + sum(jnp.where(distributions.is_valid(law), 0, jnp.nan) for law in laws)
+from .agent import MOST_COORDINATES, Agent, side
+from .choice import Choice, read_choice
+from .choosers import Chooser, Problem
+from .mixtures import pure
+from .parameters import still
+from .primitives import Primitives, blame_player, trace
 
 
-def expected_payoff(given: Primitives, law: Law, a: Any, p: Params) -> Scalar:
-    return _or_nan(integrate(law, lambda y: given.number("payoff", a, y, p=p)), law)
-
-
-def utility(given: Primitives, theta: Any, a: Any, p: Params) -> Scalar:
-    if given.utility is not None:
-        return given.number("utility", theta, a, p=p)
-    return expected_payoff(given, given.law("perceived", theta, a, p=p), a, p)
-
-
-def true_payoff(given: Primitives, theta: Any, a: Any, p: Params) -> Scalar:
-    if given.truth is None or given.payoff is None:
-        return jnp.array(jnp.nan)
-    return expected_payoff(given, given.law("truth", a, p=p), a, p)
-
-
-def divergence(given: Primitives, theta: Any, a: Any, p: Params) -> Scalar:
-    if given.divergence is not None:
-        return given.number("divergence", theta, a, p=p)
-    truth, perceived = given.law("truth", a, p=p), given.law("perceived", theta, a, p=p)
-    require_same_outcomes(truth, perceived)
-    return _or_nan(kl(truth, perceived), truth, perceived)
-
-
-def _domain(given: Primitives, name: str, p: Params) -> Domain:
-    space = getattr(given, name)
-    with blame(name):
-        domain = space.domain(Lookup(p))
-    if domain.dim > MOST_COORDINATES or max(domain.levels) > MOST_POINTS:
-        raise ModelError(
-            f"`{name}` is too large: the limits are {MOST_COORDINATES} coordinates and {MOST_POINTS:,} points. "
-            "Use an Interval for a fine grid."
-        )
-    space.validate(Lookup(p), name)
-    return domain
-
-
-def lower(given: Primitives, params: Params, single_peaked: bool) -> Problem:
-    defaults = {name: jnp.asarray(value) for name, value in still(params).items()}
-    actions, beliefs = _domain(given, "actions", defaults), _domain(given, "beliefs", defaults)
-
-    def in_coordinates(f: Callable[..., Any]) -> Callable[[Point, Point, Params], Any]:
-        # Jitted so that the user's code is traced once, and each transformation of it is cached.
-        return jax.jit(lambda t, u, p: f(given, given.beliefs.point(t, p), given.actions.point(u, p), p))
-
-    gain, misfit, reward = in_coordinates(utility), in_coordinates(divergence), in_coordinates(true_payoff)
-
-    as_written = in_coordinates(_as_written)
-
-    def act(u: Point, profile: Profile, p: Params) -> Scalar:
-        return profile[BELIEF].average(lambda t: gain(t, u, p))
-
-    def fit(t: Point, profile: Profile, p: Params) -> Scalar:
-        return -profile[ACTION].average(lambda u: misfit(t, u, p))
-
-    def welfare(profile: Profile, p: Params) -> Scalar:
-        return profile[ACTION].average(lambda u: reward(profile[BELIEF].atoms[0], u, p))
-
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, float), defaults)
-    arguments = (jax.ShapeDtypeStruct((beliefs.dim,), float), jax.ShapeDtypeStruct((actions.dim,), float), shapes)
+def lower(players: Sequence[Primitives], params: Params, single_peaked: bool, in_game: bool) -> Problem:
+    p = {name: jnp.asarray(value) for name, value in still(params).items()}
+    actions, beliefs, choices, acting = [], [], [], []
+    for seat, given in enumerate(players):
+        with blame_player(seat if in_game else None):
+            actions.append(side(given, "actions", p))
+            beliefs.append(side(given, "beliefs", p))
+            choice = read_choice(given.choice)
+            choices.append(choice := Choice() if actions[-1].domain.levels == (1,) else choice)
+            acting.append(Chooser(seat, choice.domain(actions[-1].domain), choice))
+            if acting[-1].domain.dim > MOST_COORDINATES:
+                raise ModelError(f"With this `choice`, the limit is {MOST_COORDINATES} actions.")
+    agents = tuple(Agent(given, seat, actions, beliefs[seat], in_game) for seat, given in enumerate(players))
+    fitting = [
+        Chooser(seat, b.domain, None) for seat, b in enumerate(beliefs) if b.domain.levels != (1,) or not in_game
+    ]
+    problem = Problem(agents, tuple(choices), (*acting, *fitting), single_peaked)
+    problem.validate(p)
     with care(Care(0, audit=False)):
-        whole = trace(lambda *x: (misfit(*x), gain(*x), reward(*x)), *arguments)
-        written = trace(as_written, *arguments)
-    marks, varying = frozenset(structure.marks(whole)), [not beliefs.is_finite, not actions.is_finite]
-    return Problem(
-        choosers=(
-            Chooser("actions", "utility" if given.utility else "payoff", given.actions, actions, act),
-            Chooser("beliefs", "divergence", given.beliefs, beliefs, fit),
-        ),
-        welfare=welfare,
-        written=lambda choices, p: as_written(choices[BELIEF], choices[ACTION], p),
-        single_peaked=single_peaked,
+        return _with_structure(problem, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, float), p))
+
+
+def _with_structure(problem: Problem, p: Params) -> Problem:
+    points = tuple(jax.ShapeDtypeStruct((domain.dim,), float) for domain in problem.domains)
+
+    def everything(points: tuple[jax.Array, ...], p: Params) -> list[jax.Array]:
+        profile, values = tuple(map(pure, points)), []
+        plays = problem.plays(profile, p)
+        for agent in problem.agents:
+            held = problem.held(agent.seat, profile)
+            with agent.blamed():
+                values += [agent.divergence(held.atoms[0], plays, p), agent.utility(held, plays, p)]
+                values += [problem.objective(agent.seat, profile, p)(points[agent.seat]), agent.welfare(held, plays, p)]
+        return values
+
+    whole = trace(everything, points, p)
+    written = trace(lambda points, p: problem.written(tuple(map(pure, points)), p), points, p)
+    marks, varying = frozenset(structure.marks(whole)), [not domain.is_finite for domain in problem.domains]
+    return replace(
+        problem,
         roughness=structure.JUMPY if "cliff" in marks else structure.roughness(written, varying),
         marks=marks,
         footprint=structure.largest_array(whole),
     )
-
-
-def _as_written(given: Primitives, theta: Any, a: Any, p: Params) -> list[Any]:
-    """What the user's own functions return, without the library's guards around them."""
-    laws = [given.law(name, *x, p=p) for name, x in (("truth", [a]), ("perceived", [theta, a])) if getattr(given, name)]
-    numbers = [given.number(name, theta, a, p=p) for name in ("utility", "divergence") if getattr(given, name)]
-    if given.payoff and laws:
-        numbers.append(given.number("payoff", a, distributions.example(laws[0]), p=p))
-    return [x for x in jax.tree.leaves((laws, numbers)) if isinstance(x, jax.Array)]

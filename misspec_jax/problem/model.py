@@ -1,4 +1,4 @@
-"""A single agent's problem, as users write it."""
+"""A single agent's problem, and a player's part in a game, as users write them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from types import MappingProxyType
 from typing import Any
 
 from ..numerics.errors import ModelError, require_float64
-from ..numerics.spaces import Space
+from ..numerics.spaces import Finite, Space
+from .choice import Choice, Rule, read_choice
 from .choosers import Problem
 from .lowering import lower
 from .parameters import convert
@@ -14,11 +15,53 @@ from .primitives import Primitives
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Model:
+class _Fields:
+    actions: Space | None = None
+    beliefs: Space | None = None
+    truth: Callable[..., Any] | None = None
+    perceived: Callable[..., Any] | None = None
+    payoff: Callable[..., Any] | None = None
+    utility: Callable[..., Any] | None = None
+    divergence: Callable[..., Any] | None = None
+    single_peaked: bool = False
+    best_reply: Callable[..., Any] | None = None
+    choice: Choice | Callable[..., Any] | None = None
+
+    @property
+    def primitives(self) -> Primitives:
+        given = Primitives(*(getattr(self, name) for name in Primitives._fields))
+        return given._replace(actions=Finite([0])) if self.actions is None else given
+
+    def _require(self, *spaces: str) -> None:
+        require_float64()
+        for name in ("actions", "beliefs"):
+            if not isinstance(space := getattr(self, name), Space) and (space is not None or name in spaces):
+                raise ModelError(f"`{name}` must be a space such as Interval(0, 1) or Finite([0, 1]), not {space!r}.")
+        chooses = self.actions is not None and not isinstance(read_choice(self.choice), Rule)
+        if (chooses or self.best_reply is not None) and not self.primitives.has_payoff:
+            raise ModelError("The model has no expected payoff. Give `payoff` and `perceived`, or `utility`.")
+        if self.beliefs is not None and self.divergence is None and (self.truth is None or self.perceived is None):
+            raise ModelError("The model has no KL divergence. Give `truth` and `perceived`, or `divergence`.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Player(_Fields):
+    """One player of a `Game`. She has the fields of a `Model` but `params`, and `a` is the tuple of all actions.
+
+    A player without `beliefs` knows the truth: give her `truth` and `payoff`, or `utility`, whose `theta` is None.
+    """
+
+    def __post_init__(self) -> None:
+        self._require("actions", *["beliefs"] * (self.perceived is not None or self.divergence is not None))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model(_Fields):
     """An agent who picks an action `a`, sees an outcome `y`, and explains it with a parameter `theta`.
 
     Attributes:
-        actions, beliefs: The spaces of `a` and `theta`.
+        actions, beliefs: The spaces of `a` and `theta`. For exogenous data leave out `actions` and the payoff;
+            `a` is then 0.
         truth: `(a, p)` to the NumPyro distribution of `y`.
         perceived: `(theta, a, p)` to the distribution of `y` in the agent's model.
         payoff: `(a, y, p)` to a number.
@@ -29,32 +72,13 @@ class Model:
             divergence one trough against every action. It buys speed, and a broken promise is an error.
         best_reply: `(belief, p)` to the best action, where `belief.mean` and `belief.expect(g)` are available.
             It is checked against the payoff.
+        choice: `Logit`, `Shocks` or `Trembles`; or a rule from `(belief, p)` to an action, which needs no payoff.
     """
 
-    actions: Space
-    beliefs: Space
-    truth: Callable[..., Any] | None = None
-    perceived: Callable[..., Any] | None = None
-    payoff: Callable[..., Any] | None = None
-    utility: Callable[..., Any] | None = None
-    divergence: Callable[..., Any] | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
-    single_peaked: bool = False
-    best_reply: Callable[..., Any] | None = None
     problem: Problem = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        require_float64()
-        for name in ("actions", "beliefs"):
-            if not isinstance(space := getattr(self, name), Space):
-                raise ModelError(f"`{name}` must be a space such as Interval(0, 1) or Finite([0, 1]), not {space!r}.")
-        if self.utility is None and (self.payoff is None or self.perceived is None):
-            raise ModelError("The model has no expected payoff. Give `payoff` and `perceived`, or `utility`.")
-        if self.divergence is None and (self.truth is None or self.perceived is None):
-            raise ModelError("The model has no KL divergence. Give `truth` and `perceived`, or `divergence`.")
+        self._require("beliefs", *["actions"] * any(x is not None for x in (self.payoff, self.utility, self.choice)))
         object.__setattr__(self, "params", MappingProxyType(convert(self.params)))
-        object.__setattr__(self, "problem", lower(self.primitives, self.params, bool(self.single_peaked)))
-
-    @property
-    def primitives(self) -> Primitives:
-        return Primitives(*(getattr(self, name) for name in Primitives._fields))
+        object.__setattr__(self, "problem", lower([self.primitives], self.params, bool(self.single_peaked), False))

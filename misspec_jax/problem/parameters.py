@@ -79,3 +79,9 @@ def with_defaults(params: Mapping[str, Any], /, **defaults: Any) -> dict[str, An
     for name in params.keys() - defaults.keys():
         raise unknown(name, defaults)
     return {**defaults, **params}
+
+
+def shifted(params: Mapping[str, Any], by: Any) -> dict[str, Any]:
+    """All entries moved at once, in proportion to their sizes, along one direction that is not special."""
+    rng = np.random.default_rng(0)
+    return {name: x + by * (x + (x == 0)) * rng.uniform(0.5, 1.5, x.shape) for name, x in params.items()}

@@ -24,18 +24,29 @@ SIGNATURES = {
     "utility": "(theta, a, p)",
     "divergence": "(theta, a, p)",
     "best_reply": "(belief, p)",
+    "choice": "(belief, p)",
 }
 
 
 class Primitives(NamedTuple):
     actions: Space
-    beliefs: Space
+    beliefs: Space | None
     truth: Callable[..., Any] | None
     perceived: Callable[..., Any] | None
     payoff: Callable[..., Any] | None
     utility: Callable[..., Any] | None
     divergence: Callable[..., Any] | None
     best_reply: Callable[..., Any] | None
+    choice: Any
+
+    @property
+    def has_payoff(self) -> bool:
+        model = self.truth if self.beliefs is None else self.perceived
+        return self.utility is not None or (self.payoff is not None and model is not None)
+
+    def outcome(self, theta: Any, a: Any, p: Params) -> Law:
+        """The distribution that the agent expects."""
+        return self.law("truth", a, p=p) if self.beliefs is None else self.law("perceived", theta, a, p=p)
 
     def call(self, name: str, *arguments: Any, p: Params) -> Any:
         if not callable(function := getattr(self, name)):
@@ -91,6 +102,16 @@ def blame(name: str) -> Iterator[None]:
     except Exception as error:
         called = f", called as {name}{SIGNATURES[name]}," if name in SIGNATURES else ""
         raise ModelError(f"`{name}`{called} raised {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def blame_player(seat: int | None) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        if seat is None:
+            raise
+        raise ModelError(f"Player {seat}: {error}") from error
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> ClosedJaxpr:

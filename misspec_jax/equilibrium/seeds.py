@@ -1,0 +1,93 @@
+"""Where Newton's method starts: scattered profiles, each of which fixes how many atoms every chooser uses."""
+
+import math
+from itertools import combinations, product
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..numerics.domain import Domain
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile
+from .plan import EXHAUSTIVE, MOST_SUPPORTS, Method, count_supports
+
+BATCH = 16
+_MOST_PATTERNS = 256
+Sizes = Int[np.ndarray, "seed chooser"]
+
+
+class Seeds(NamedTuple):
+    profile: Profile
+    targets: tuple[tuple[Float[Array, "slot dim"], ...], ...]  # For each chooser, the profiles that its atoms answer.
+    sizes: Int[Array, " chooser"]
+    variant: Int[Array, ""]
+    chances: Float[Array, " 4"]
+
+
+def _patterns(problem: Problem, method: Method, generic: bool) -> Sizes:
+    """The numbers of atoms that no scan covers, the smallest more often."""
+
+    def is_covered(sizes: tuple[int, ...]) -> bool:
+        return any(max(sizes) <= 2 and (sizes[i] == 1 or problem.domains[i].is_finite) for i in method.scans)
+
+    def is_generic(sizes: tuple[int, ...]) -> bool:
+        """Whether the other choosers have enough unknowns to keep these atoms tied."""
+        unknowns = [n * (domain.freedom + 1) - 1 for n, domain in zip(sizes, problem.domains, strict=True)]
+        return all(n - 1 <= sum(unknowns) - own for n, own in zip(sizes, unknowns, strict=True))
+
+    if math.prod(method.slots) <= _MOST_PATTERNS:
+        every = list(product(*(range(1, n + 1) for n in method.slots)))
+    else:
+        drawn = np.random.default_rng(0).geometric(0.6, (_MOST_PATTERNS, len(method.slots)))
+        every = [(1,) * len(method.slots), *map(tuple, np.minimum(drawn, method.slots).tolist())]
+    wanted = [sizes for sizes in every if (is_generic(sizes) or not generic) and not is_covered(sizes)] or every
+    least = min(map(sum, wanted))
+    return np.array([sizes for sizes in wanted for _ in range(max(1, 4 >> (sum(sizes) - least)))])
+
+
+def every_support(problem: Problem, method: Method) -> list[tuple[tuple[int, ...], ...]]:
+    """The supports of the finite choosers, if there are few and no scan covers them.
+
+    Each comes again and again where three or more mix, as the conditions are then not linear.
+    """
+    finite = [(d.levels[0], slots) for d, slots in zip(problem.domains, method.slots, strict=True) if d.is_finite]
+    if not finite or len(problem.choosers) == 2 or count_supports(problem) > MOST_SUPPORTS:
+        return []
+    subsets = [[s for k in range(1, slots + 1) for s in combinations(range(n), k)] for n, slots in finite]
+    return [each for each in product(*subsets) for _ in range(4 if sum(len(s) > 1 for s in each) > 2 else 1)]
+
+
+def scatter(problem: Problem, method: Method, generic: bool = True) -> Seeds:
+    supports = every_support(problem, method)
+    count = max(EXHAUSTIVE, BATCH * len(supports))
+    rng, patterns, index = np.random.default_rng(0), _patterns(problem, method, generic), np.arange(count)
+    sizes = patterns[rng.integers(len(patterns), size=count) if supports else index % len(patterns)]
+
+    def atoms(domain: Domain, slots: int, seed: int) -> np.ndarray:
+        if domain.is_finite and slots <= domain.levels[0]:
+            return np.array([rng.choice(domain.levels[0], slots, replace=False) for _ in index], float)[..., None]
+        return np.stack([domain.shuffled(count, seed + slot, BATCH) for slot in range(slots)], 1)
+
+    def mixture(i: int) -> Mixture:
+        domain, slots = problem.domains[i], method.slots[i]
+        if supports and domain.is_finite:
+            own = [each[sum(d.is_finite for d in problem.domains[:i])] for each in supports]
+            sizes[:, i] = np.resize([len(s) for s in own], count)
+            points = np.resize(np.array([np.resize(s, slots) for s in own], float), (count, slots))[..., None]
+        else:
+            points = atoms(domain, slots, 100 * i)
+        weights = (0.1 + rng.exponential(size=(count, slots))) * (np.arange(slots) < sizes[:, i, None])
+        return Mixture(points, weights / weights.sum(1, keepdims=True))  # pyright: ignore[reportArgumentType]
+
+    choosers = range(len(problem.choosers))
+    profile = tuple(map(mixture, choosers))
+    targets = tuple(
+        tuple(atoms(domain, method.slots[i], 10_000 * (1 + j) + 100 * i) for j, domain in enumerate(problem.domains))
+        for i in choosers
+    )
+    return Seeds(
+        *jax.tree.map(jnp.asarray, (profile, targets, sizes, rng.integers(0, 6, count), rng.random((count, 4))))
+    )
