@@ -25,11 +25,11 @@ def test_catalogue_model_to_six_digits():
     assert result.output.splitlines()[2].split()[:4] == ["0", "0.618034", "0.618034", "stable"]
 
 
-def test_own_model_and_the_exit_code_of_a_flagged_answer(tmp_path):
+def test_own_model_with_a_continuum(tmp_path):
     (tmp_path / "my model.py").write_text(OWN)
     result = run(f"{tmp_path / 'my model.py'}:model", "--set", "cost=1")
-    assert result.exit_code == 3
-    assert "DEGENERATE" in result.output
+    assert result.exit_code == 0
+    assert result.output.count("in continuum 0") == 2
     assert "Its models are: model" in run(f"{tmp_path / 'my model.py'}:other").output
 
 

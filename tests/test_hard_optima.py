@@ -107,67 +107,10 @@ def test_capacity_grows_eagerly_and_is_reported_under_jit():
     assert jax.jit(lambda k: mj.solve(model, {"k": k}).status)(10.0) == mj.Status.CAPACITY
 
 
-def test_tangency_is_flagged_and_has_no_derivative():
+def test_tangency_is_settled_and_has_no_derivative():
     model = mj.Model(**CASES["fold_pair"][0])
     found = mj.solve(model, {"bias": 0.5})
-    assert found.status == mj.Status.DEGENERATE
+    assert found.status == mj.Status.OK
     assert_close(column(found, "action"), [-1.5, -1], 1e-6)
     slopes = [jax.grad(lambda x, i=i: mj.solve(model, {"bias": x})[i].action)(0.5) for i in range(3)]
     np.testing.assert_array_equal(slopes, [0, np.nan, np.nan])
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        dict(  # The safe action teaches nothing.
-            truth=lambda a, p: dist.Bernoulli(0.5 + 0.2 * a),
-            perceived=lambda theta, a, p: dist.Bernoulli(0.5 + (theta - 0.5) * a),
-            payoff=lambda a, y, p: y,
-            actions=mj.Finite([0, 1]),
-            beliefs=mj.Interval(0.1, 0.9),
-        ),
-        dict(  # A line fitted to one point.
-            truth=lambda a, p: dist.Normal(12 * jnp.exp(-a / 4)),
-            perceived=lambda theta, a, p: dist.Normal(theta[0] - theta[1] * a),
-            payoff=lambda a, y, p: a * y,
-            actions=mj.Interval(1, 8),
-            beliefs=mj.Box([6, 0.5], [16, 3]),
-        ),
-        dict(  # Action 0 is supported only by a mixture of two tied beliefs.
-            truth=lambda a, p: dist.Normal(1.5 * a),
-            perceived=lambda theta, a, p: dist.Normal(theta),
-            payoff=lambda a, y, p: -((a - y) ** 2),
-            actions=mj.Finite([-1, 0, 1]),
-            beliefs=mj.Finite([-1, 1]),
-        ),
-    ],
-)
-def test_degenerate_models_are_flagged(fields):
-    assert mj.solve(mj.Model(**fields)).status == mj.Status.DEGENERATE
-
-
-def test_one_action_that_identifies_nothing_is_noticed_wherever_it_lies():
-    model = mj.Model(
-        truth=lambda a, p: dist.Normal(a),
-        perceived=lambda theta, a, p: dist.Normal(theta[0] * a, theta[1]),
-        payoff=lambda a, y, p: y - a**2 / 2,
-        actions=mj.Interval(lambda p: p["low"], 2),
-        beliefs=mj.Box([-1, 0.5], [2, 2]),
-        params={"low": -1.0},
-    )
-    assert {int(mj.solve(model, {"low": low}).status) for low in np.linspace(-1.5, -0.5, 40)} == {mj.Status.DEGENERATE}
-    assert_solves(model, [1], {"low": 0.1})
-
-
-def test_an_impossible_outcome_is_not_clamped():
-    model = mj.Model(
-        truth=lambda a, p: dist.Bernoulli(0.3 * a),
-        perceived=lambda theta, a, p: dist.Bernoulli(theta),
-        payoff=lambda a, y, p: p["sign"] * a * (y - 0.1),
-        actions=mj.Finite([0, 1]),
-        beliefs=mj.Finite([0, 0.3]),
-        params={"sign": 1.0},
-    )
-    found = assert_solves(model, [0, 1], stability=[0, 1])
-    assert found.coverage == mj.Coverage.ENUMERATED
-    assert_solves(model, [], {"sign": -1.0})

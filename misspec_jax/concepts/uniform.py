@@ -49,7 +49,7 @@ def is_uniform(model: Solvable, action: Any, *, params: Any = None) -> bool:
 def is_uniformly_strict(model: Solvable, action: Any, *, params: Any = None) -> bool:
     """Whether the action is the only best reply to every belief on its best fits (Definition 5.1)."""
     support = _tempted(model, action, params, "Uniformly strict equilibrium")
-    return support is not None and all(support.accepts(mixture(t)) and not len(support.rivals) for t in support.points)
+    return support is not None and all(support.accepts(mixture(t)) and support.is_strict for t in support.points)
 
 
 def is_uniformly_stable(model: Solvable, action: Any, *, params: Any = None) -> bool:

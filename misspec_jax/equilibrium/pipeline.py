@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from ..numerics.control import care
+from ..numerics.control import care, select
 from ..numerics.spaces import Params
 from ..numerics.structure import JUMPY
 from ..problem.choosers import Problem
@@ -15,6 +16,7 @@ from .candidates import Candidates, concatenate, distinct, repeats
 from .judge import Anchor, Judged, examine
 from .ordering import order
 from .plan import Plan, method
+from .polish import polish
 from .results import Players
 from .scan import scan
 from .slots import each_slot
@@ -38,6 +40,10 @@ def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidat
     if not plan.careful:
         return lists[0]
     known = distinct(concatenate(lists, how.slots), plan.capacity) if lists else None
+    if known and not all(chooser.linear for chooser in problem.choosers):
+        # The scan puts a reply that jumps, or all but jumps, where a linear objective would have it.
+        ends = jax.vmap(lambda start: polish(problem, start, p))(known.profiles)
+        known = known._replace(profiles=jax.vmap(select)(ends.converged, ends.profile, known.profiles))
     return from_starts(problem, plan, how, known, p, effort) if known is None or how.starts else known
 
 
@@ -74,8 +80,9 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     flags = jnp.where(flooded & (flags & int(Flag.OVERFLOW) != 0), flags ^ int(Flag.OVERFLOW) | int(Flag.BUDGET), flags)
     status = status_of(flags, problem.single_peaked)
     listed &= status < int(Status.INTEGRATION)
-    ordered = unpack(rows[order(problem, judged.players, listed)])
+    ordered = unpack(rows[places := order(problem, judged.players, listed)])
+    twinned = (same & ~repeats(profiles, found=jnp.ones_like(listed), tolerance=1e-6)).any(0)[places] if plan.careful else False
     # Which points belong together is for the deeper search to say.
     component = jnp.where(ordered.players[0].isolated, jnp.arange(len(listed)), -1)
-    players = tuple(replace(player, component=component) for player in ordered.players)
+    players = tuple(replace(x, component=component, unique_belief=x.unique_belief & jnp.logical_not(twinned)) for x in ordered.players)
     return Found(players, ordered.anchor, listed.sum(), flags, status, jnp.array(int(method(problem, plan).coverage)))

@@ -103,6 +103,8 @@ class _Scan(NamedTuple):
             tied |= roundness(local.matrix[theirs, theirs], free | local.is_weak()[theirs]) == 0
             if self.plan.careful and edge is None:
                 firmness = jnp.where(free.any() & ~tied, jnp.log(jnp.where(free, pivots, jnp.inf).min()), jnp.nan)
+        if self.plan.careful:  # No climb settles on a top that is all but flat, and flat ends are examined separately.
+            flags &= ~flag(Flag.UNRESOLVED, tied & (room(t) < 1e-9))
         value = values.max()
         own, indirect, velocity = map(finite, (own, indirect, velocity))
         rounding = 0 if edge is None else finite(jnp.abs(values)).sum()

@@ -1,7 +1,7 @@
 """The unit coordinates in which every search runs, so that no tolerance depends on the user's units."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -78,9 +78,7 @@ class Domain:
 
     def scatter(self, count: int, seed: int = 0) -> Float[np.ndarray, "count dim"]:
         """Quasi-random points, some of them on faces. A longer list extends a shorter one."""
-        from scipy.stats import qmc
-
-        cube = qmc.Sobol(self.dim, rng=seed).random_base2(max(count - 1, 1).bit_length())[:count]
+        cube = _sobol(self.dim, count, seed)
         points = np.where(self.continuous, np.clip(1.1 * cube - 0.05, 0, 1), np.floor(cube * self.levels))
         for start, stop in self.simplexes:
             mass = -np.log(cube[:, start:stop] + 1e-300)
@@ -103,6 +101,13 @@ def join(domains: list[Domain]) -> Domain:
         tuple((start + at, stop + at) for d, at in placed for start, stop in d.simplexes),
         tuple(i + at for d, at in placed for i in d.unbounded),
     )
+
+
+@lru_cache(256)
+def _sobol(dim: int, count: int, seed: int) -> Float[np.ndarray, "count dim"]:
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dim, rng=seed).random_base2(max(count - 1, 1).bit_length())[:count]
 
 
 @cache

@@ -15,12 +15,14 @@ from jaxtyping import Array, Bool, Float
 
 from ..numerics import distributions
 from ..numerics.ascent import Scalar
+from ..numerics.control import Care, care
 from ..numerics.distributions import log, weigh
 from ..numerics.domain import Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.quadrature import centre_and_spread
 from ..numerics.spaces import Given, Params
+from ..numerics.structure import sealed
 from .agent import Agent
 from .mixtures import Mixture, Profile, over_all
 from .parameters import Lookup, as_array
@@ -185,17 +187,28 @@ class Shocks(_Random):
 
     def scores(self, payoffs: Weights, p: Params) -> Weights:
         law, others = self._law(p), ~np.eye(len(payoffs), dtype=bool)
-        spread = centre_and_spread(law)[1]
+        centre, spread = centre_and_spread(law)
         leads = jnp.clip(payoffs[:, None] - payoffs, -1e100 * spread, 1e100 * spread)
+
+        @sealed
+        def saturation(x: Array) -> tuple[Array, Array]:
+            """Far in a tail the distribution function is 0 or 1, and its derivative may be NaN."""
+            value = lax.stop_gradient(law.cdf(x))
+            return 1.0 * (value < 1e-100), 1.0 * (value == 1)
 
         def wins(shock: Scalar) -> Weights:
             with blame("choice"):
-                return law.cdf(jnp.clip(shock + leads, *distributions.bounds(law))).prod(1, where=others)
+                x = jnp.clip(shock + leads, *distributions.bounds(law))
+                never, always = saturation(x)
+                inside = 1 - never - always
+                return (always + inside * law.cdf(inside * x + (1 - inside) * centre)).prod(1, where=others)
 
-        chances = integrate(law, wins)
-        # Below 1e-17 the scores go on as a logit's do, so that Newton's method still has a slope to follow.
-        remote, seen = jax.nn.log_softmax(payoffs / spread) - 40, chances > 1e-100
-        return jnp.where(seen, jnp.logaddexp(jnp.log(jnp.where(seen, chances, 1)), remote), remote + 0 * chances)
+        # The integrand is bounded, so one fine rule serves. Comparing levels would judge the logs of negligible chances.
+        with care(Care(level=2, audit=False)):
+            chances = integrate(law, wins)
+        # Far below 1e-16 the scores follow a line through the origin, which leads Newton's method back to a tie.
+        remote, seen = -37 * jnp.hypot(1, jax.nn.log_softmax(payoffs / spread) / 10), chances > 1e-100
+        return jnp.where(seen, jnp.logaddexp(jnp.log(jnp.where(seen, chances, 1)), remote), remote)
 
     def is_valid(self, p: Params) -> Bool[Array, ""] | np.bool_:
         return distributions.is_valid(self._law(p))

@@ -98,10 +98,7 @@ class BestFits:
     def typical(self) -> float:
         """How much the divergence varies under ordinary actions, up to 1, as it is a pure number."""
         if (key := (BestFits, self.seat)) not in self.site.memo:
-            domains = self.site.problem.domains[: len(self.actions)]
-            values = np.stack(
-                [self._survey(self.site.shaped(tuple(mixture(d.scatter(4)[k]) for d in domains)))[0] for k in range(4)]
-            )
+            values = np.stack([self._survey(actions)[0] for actions in self.site.ordinary_actions()])
             self.site.memo[key] = min(1, np.median(np.abs(values[np.isfinite(values) & (values != 0)]).tolist() or 1))
         return self.site.memo[key]
 

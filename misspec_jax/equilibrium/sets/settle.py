@@ -106,8 +106,8 @@ class _Search:
 class _Entry(NamedTuple):
     profile: Profile
     ties: list[Any]  # For each chooser, the unused points that do as well.
-    fields: dict[str, Any] | None = None  # What the walk found out; None if the compiled search had it right.
-    unique: tuple[bool, ...] = ()
+    fields: dict[str, Any] | None  # What the walk found out; None if the compiled search had it right.
+    unique: Any  # For each agent, whether no other belief would do.
 
 
 def _entry(problem: Problem, spot: Spot, component: Component, label: int) -> _Entry:
@@ -141,13 +141,8 @@ def _judge(site: Site, entry: _Entry, label: int, slots: list[int]) -> tuple[Any
     fields, held = {"component": label}, judged.anchor._replace(rows=np.arange(len(judged.anchor.free)))
     if entry.fields is not None and not (entry.fields["isolated"] and judged.players[0].isolated):
         fields, held = entry.fields | {"regular": moving is not None}, moving or held
-    players = tuple(
-        replace(
-            player,
-            **jax.tree.map(np.asarray, fields | ({"unique_belief": entry.unique[k]} if "regular" in fields else {})),
-        )
-        for k, player in enumerate(judged.players)
-    )
+    changes = [jax.tree.map(np.asarray, fields | {"unique_belief": unique}) for unique in entry.unique]
+    players = tuple(replace(player, **own) for player, own in zip(judged.players, changes, strict=True))
     verified = max(max(player.regret, player.fit_regret) for player in players) <= 1e-9
     fatal = int(judged.flags) & (Flag.INVALID | Flag.INTEGRATION | Flag.NESTED_PEAK)
     return players, held, fatal | (0 if verified or judged.passed else Flag.UNRESOLVED)
@@ -165,7 +160,8 @@ def settle(site: Site, found: Found) -> Found:
     for profile in candidates:
         search.consider(profile)
 
-    entries = [(_Entry(x, [m.atoms[:0] for m in x]), label) for label, x in enumerate(known)]
+    unique = np.transpose([player.unique_belief[found.players[0].isolated] for player in found.players])
+    entries = [(_Entry(x, [m.atoms[:0] for m in x], None, unique[k]), k) for k, x in enumerate(known)]
     entries += [(_entry(problem, s, c, k), k) for k, c in enumerate(search.components) for s in c.listed]
     needed = [[len(m.weights) + len(t) for m, t in zip(e.profile, e.ties, strict=True)] for e, _ in entries]
     slots = np.max([how.slots, *needed], axis=0).tolist()

@@ -40,6 +40,11 @@ class Site:
     def at(self, p: Params) -> "Site":
         return Site(self.problem, self.plan, p, self.memo)
 
+    def ordinary_actions(self) -> list[Profile]:
+        """A few pure choices of all the choosers of actions."""
+        points = [d.shuffled(4, seed) for seed, d in enumerate(self.problem.domains[: len(self.problem.agents)])]
+        return [self.shaped(tuple(map(mixture, each))) for each in zip(*points, strict=True)]
+
     def shaped(self, profile: Profile) -> Profile:
         """Padded to one of a few shapes, as each is compiled."""
         return tuple(shaped(mixture, domain) for mixture, domain in zip(profile, self.problem.domains, strict=False))

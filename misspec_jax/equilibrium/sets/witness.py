@@ -21,7 +21,7 @@ from .fits import TILTED, BestFits, Tilt
 from .site import APART, Points, Site, distances, distinct, mixture, shaped
 
 TOLERANCE = 1e-11
-TIE = 1e-7
+TIE = 1e-6
 _CHUNK, _SAMPLE, _ROUNDS = 32, 8, 24
 Table = Float[np.ndarray, "belief deviation"]
 
@@ -108,8 +108,18 @@ class Support:
         changes, values = self._raw(np.vstack([self.fits.domain.scatter(_SAMPLE), points]))
         sizes, level = (np.nan_to_num(np.abs(x[:_SAMPLE]), posinf=0) for x in (changes, values))
         typical = np.median(sizes, 0)
-        self._scale = typical + 1e-3 * (np.median(typical[typical > 0].tolist() or 0) + np.median(level)) + 1e-300
+        usual = np.median(typical[typical > 0].tolist() or 0) + self._stakes()
+        self._scale = typical + 1e-2 * usual + 1e-3 * np.median(level) + 1e-300
         return self._scaled(changes[_SAMPLE:])
+
+    def _stakes(self) -> float:
+        """How much her payoff varies when the others act at random. As they do act, it may not vary at all."""
+        site, seat = self.fits.site, self.fits.seat
+        if site.problem.is_game and (Support, seat) not in site.memo:
+            points, table = self.fits.domain.scatter(_CHUNK), site.run(_table, seat)
+            sizes = np.abs([table(actions, points, self.deviations)[0] for actions in site.ordinary_actions()])
+            site.memo[Support, seat] = np.median(sizes[np.isfinite(sizes) & (sizes > 0)].tolist() or 0)
+        return site.memo.get((Support, seat), 0)
 
     def _gains(self, belief: Mixture) -> np.ndarray:
         linear = np.asarray(belief.weights) @ self.table(np.asarray(belief.atoms))
@@ -152,6 +162,11 @@ class Support:
             self.gains = self._gains(belief)
         self.rivals = self.targets(self.gains > -TIE)
         return self.holds
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether every other action does worse under the belief."""
+        return self.holds and not len(self.targets(self.gains > -100 * self.tolerance))
 
     def targets(self, chosen: Bool[np.ndarray, " deviation"]) -> Points:
         """The unused actions that these deviations lead to."""
