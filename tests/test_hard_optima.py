@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import pytest
 from helpers import assert_close, assert_solves, column, follow, reduced
 from known_models import CASES
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from ..numerics.domain import EDGE
 from ..numerics.linear import Matrix, finite, invert, restrict, roundness, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH, switches
@@ -31,6 +32,7 @@ class Character(NamedTuple):
     sign: Int[Array, ""]  # The index of the equilibrium: 1 or -1.
     stability: Int[Array, ""]
     free: Mask
+    underflows: Truth | bool = False  # Whether a belief turns on how rare the actions are that count as unplayed.
 
 
 class _Reading(NamedTuple):
@@ -129,6 +131,14 @@ def _is_two_sided(
     return stays & ~((jnp.abs(gaps) < 1e-11 * across) & (along > 1e-6 * across)).any()
 
 
+def _turns_on_rare_actions(problem: Problem, local: Local, inverse: Matrix, free: Mask) -> Truth | bool:
+    layout = local.layout
+    if not layout.barriers.any():
+        return False
+    response = inverse @ (EDGE * jnp.where(free[:, None] & layout.barriers & local.on_bound, local.matrix, 0))
+    return (jnp.abs(response)[layout.mask(*layout.blocks[len(problem.agents) :])] > 1e-7).any()
+
+
 def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local: Local, p: Params) -> Character:
     yes, free = jnp.array(True), local.movable & ~local.on_bound
     if local.layout.size == 0:
@@ -154,4 +164,5 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
     stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
     index = jnp.nan_to_num(held.sign).astype(int)
-    return Character(stationary, isolated, regular & strict, index, stability, free & ~weak)
+    underflows = _turns_on_rare_actions(problem, local, held.inverse, free & ~weak)
+    return Character(stationary, isolated, regular & strict, index, stability, free & ~weak, underflows)

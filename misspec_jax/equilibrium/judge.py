@@ -112,7 +112,7 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
     flags |= flag(Flag.DEGENERATE, passed & ~(character.isolated & untied)) | flag(Flag.UNRESOLVED, astray & optimal)
     if len(profile) != 2:  # No scan has looked at the other best fits, and one of them may support the actions.
         flags |= flag(Flag.DEGENERATE, jnp.array([s.tied & (s.gap <= s.noise) for s in standings[len(seats) :]]))
-    flags &= ~flag(Flag.UNRESOLVED, ~optimal)
+    flags = flags & ~flag(Flag.UNRESOLVED, ~optimal) | flag(Flag.UNDERFLOW, passed & character.underflows)
     flags |= flag(Flag.UNRESOLVED, ~passed & (plan.hasty | (optimal & (not plan.careful))))
     stability = jnp.where(untied & ~_is_refutable(problem, plan, profile, p), character.stability, 0)
 

@@ -13,12 +13,14 @@ from ..numerics.structure import JUMPY
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile
 from .candidates import Candidates, concatenate, distinct, repeats
+from .complementarity import from_complementarity
 from .judge import Anchor, Judged, examine
 from .ordering import order
 from .plan import Plan, method
 from .polish import polish
 from .results import Players
 from .scan import scan
+from .seeds import supports_to_try
 from .slots import each_slot
 from .starts import from_starts
 from .status import Flag, Flags, Status, flag, status_of
@@ -36,6 +38,8 @@ class Found(NamedTuple):
 
 def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidates:
     how = method(problem, plan)
+    if problem.is_finite and not supports_to_try(problem, how):
+        return from_complementarity(problem, how, plan.capacity, p)
     lists = [scan(problem, plan, side, p, effort) for side in how.scans]
     if not plan.careful:
         return lists[0]
@@ -81,8 +85,15 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     status = status_of(flags, problem.single_peaked)
     listed &= status < int(Status.INTEGRATION)
     ordered = unpack(rows[places := order(problem, judged.players, listed)])
-    twinned = (same & ~repeats(profiles, found=jnp.ones_like(listed), tolerance=1e-6)).any(0)[places] if plan.careful else False
+    twinned = (
+        (same & ~repeats(profiles, found=jnp.ones_like(listed), tolerance=1e-6)).any(0)[places]
+        if plan.careful
+        else False
+    )
     # Which points belong together is for the deeper search to say.
     component = jnp.where(ordered.players[0].isolated, jnp.arange(len(listed)), -1)
-    players = tuple(replace(x, component=component, unique_belief=x.unique_belief & jnp.logical_not(twinned)) for x in ordered.players)
+    players = tuple(
+        replace(x, component=component, unique_belief=x.unique_belief & jnp.logical_not(twinned))
+        for x in ordered.players
+    )
     return Found(players, ordered.anchor, listed.sum(), flags, status, jnp.array(int(method(problem, plan).coverage)))

@@ -15,8 +15,8 @@ from .status import Coverage, Flag
 BRISK, FINE, EXHAUSTIVE = 24, 128, 1024
 COARSE_GRID, MEDIUM_GRID, FINE_GRID = 33, 129, 513
 MOST_EQUILIBRIA = 1024
-MOST_SUPPORTS = 4096
 MOST_TABLE_ENTRIES = 250_000
+MOST_FINITE_SPACES = 12
 MOST_EDGE_POINTS = 256
 _EDGES_BESIDE_A_SCAN = 16
 
@@ -55,7 +55,10 @@ def first_plan(
     plain = len(single) == 2 and not any(chooser.concave for chooser in problem.choosers)
     lean = plain and all(single) and all(d.is_interval for d in problem.domains) and problem.roughness <= SMOOTH
     plan = Plan(single, not lean, capacity, resolution, level)
-    return replace(plan, capacity=max(capacity, 16)) if method(problem, plan).starts else plan
+    # A second search for want of slots is costly, and larger games have more equilibria.
+    combinations = math.prod(d.levels[0] for d in problem.domains) if len(single) > 2 and problem.is_finite else 1
+    least = 16 if combinations <= 32 else 64 if combinations <= 200 else 256
+    return replace(plan, capacity=max(capacity, least)) if method(problem, plan).starts else plan
 
 
 def method(problem: Problem, plan: Plan) -> Method:
@@ -69,8 +72,18 @@ def method(problem: Problem, plan: Plan) -> Method:
     if problem.is_bimatrix:
         return Method((), False, slots(*sizes))
     if len(domains) != 2:
-        every = count_supports(problem) <= MOST_SUPPORTS
-        return Method((), True, slots(*(d.levels[0] if every and d.is_finite else plan.atoms for d in domains)))
+        # Every objective is a sum over all combinations of atoms, and there should be a few thousand at most.
+        most = max(2, int(4096 ** (1 / max(1, sum(d.is_finite for d in domains)))))
+        return Method(
+            (),
+            True,
+            slots(
+                *(
+                    (most if problem.is_finite else min(most, plan.atoms + 1)) if d.is_finite else plan.atoms
+                    for d in domains
+                )
+            ),
+        )
     # A scan reads a jump of the reply as a mixture, which takes an objective that is linear in it.
     sides = [i for i in (1, 0) if problem.choosers[i].linear or single[1 - i]]
     for i in sorted(sides, key=lambda i: not problem.choosers[i].concave):
@@ -86,18 +99,15 @@ def method(problem: Problem, plan: Plan) -> Method:
     return Method(scans, not covered, chosen)
 
 
-def count_supports(problem: Problem) -> int:
-    """The ways to pick a support for each finite chooser."""
-    return math.prod(2 ** domain.levels[0] - 1 for domain in problem.domains if domain.is_finite)
-
-
 def require_searchable(problem: Problem) -> None:
-    sizes = [agent.actions.domain.levels[0] for agent in problem.agents if agent.actions.domain.is_finite]
-    sizes = [domain.levels[0] for domain in problem.domains] if problem.is_bimatrix else sizes
-    if (problem.is_bimatrix or problem.is_game) and math.prod(sizes) > MOST_TABLE_ENTRIES:
-        spaces = "The players' actions" if problem.is_game else "`actions` and `beliefs`"
+    sizes = [domain.levels[0] for domain in problem.domains if domain.is_finite]
+    sizes += [a.actions.domain.levels[0] for a, c in zip(problem.agents, problem.choices, strict=True) if c.concave]
+    sizes = [size for size in sizes if size > 1]
+    if len(sizes) > MOST_FINITE_SPACES:
+        raise ModelError(f"The game has {len(sizes)} Finite spaces, and the limit is {MOST_FINITE_SPACES}.")
+    if (problem.is_finite or problem.is_game) and math.prod(sizes) > MOST_TABLE_ENTRIES:
         raise ModelError(
-            f"{spaces} have {' by '.join(f'{n:,}' for n in sizes)} points, and the limit is "
+            f"The Finite `actions` and `beliefs` have {' by '.join(f'{n:,}' for n in sizes)} points, and the limit is "
             f"{MOST_TABLE_ENTRIES:,} combinations. Use an Interval for a fine grid."
         )
 
@@ -122,8 +132,14 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
         return replace(plan, careful=True), max(effort, FINE)
     if flags & Flag.OVERFLOW and plan.capacity < MOST_EQUILIBRIA:
         return replace(plan, capacity=min(4 * plan.capacity, MOST_EQUILIBRIA)), effort
-    if flags & (Flag.DEGENERATE | Flag.OVERFLOW) or problem.is_bimatrix:
+    if flags & (Flag.DEGENERATE | Flag.OVERFLOW | Flag.UNDERFLOW) or problem.is_bimatrix:
         return None
+    if problem.is_finite and effort >= FINE:  # The starts went on for as long as they found anything.
+        return (
+            (plan, EXHAUSTIVE)
+            if effort < EXHAUSTIVE and math.prod(d.levels[0] for d in problem.domains) <= 32
+            else None
+        )
     if effort < EXHAUSTIVE:
         return plan, FINE if effort < FINE else EXHAUSTIVE
     if flags & Flag.UNRESOLVED and plan.single != (concave := tuple(c.concave for c in problem.choosers)):
@@ -135,7 +151,9 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
 
 def needs_host(problem: Problem, flags: int) -> bool:
     """Whether the search on the host can settle what the deepest compiled one left open."""
-    open_questions = Flag.DEGENERATE | Flag.UNRESOLVED | Flag.BUDGET | (Flag.OVERFLOW if problem.is_bimatrix else 0)
+    open_questions = (
+        Flag.DEGENERATE | Flag.UNRESOLVED | Flag.BUDGET | Flag.UNDERFLOW | (Flag.OVERFLOW if problem.is_bimatrix else 0)
+    )
     return bool(flags & (open_questions if problem.is_bimatrix else Flag.DEGENERATE)) and not flags & ~int(
         open_questions
     )

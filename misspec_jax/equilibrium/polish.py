@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from ..numerics.ascent import Scalar, is_held, step_size
+from ..numerics.ascent import Scalar, climb_rough, is_held, step_size
 from ..numerics.control import batched_like, repeat, select
 from ..numerics.domain import Domain, Point
-from ..numerics.linear import Vector, shortest_step
+from ..numerics.linear import Vector, finite, shortest_step
 from ..numerics.spaces import Params
+from ..numerics.stationarity import find_kink
+from ..numerics.structure import JUMPY, SMOOTH
 from ..problem.choosers import Problem
-from ..problem.mixtures import Mixture, Profile
+from ..problem.mixtures import Mixture, Profile, replaced
 from .candidates import canonical
-from .conditions import Layout, Local, linearise
+from .conditions import Layout, Local, linearise, over_atoms
 
 _MOST_STEPS = 60
 _LONGEST_STEP = 0.4
@@ -71,20 +73,53 @@ def scaled_system(local: Local, rows: Bool[Array, " n"], columns: Bool[Array, " 
     return matrix / sizes[:, None], residual / sizes
 
 
+def _linearise_on_kinks(problem: Problem, profile: Profile, p: Params) -> Local:
+    """Where an atom would climb to a kink or a cliff, its condition is to be there: a zero slope would not do."""
+    smooth = (None,) * len(profile)
+    local = linearise(problem, profile, smooth, p)
+    for i, chooser in enumerate(problem.choosers):
+        if problem.roughness > SMOOTH and chooser.domain.is_interval and not chooser.concave:
+            f, own = problem.objective(i, profile, p), local.layout.atoms[i]
+            tops = over_atoms(lambda u, f=f: climb_rough(f, u[0], f(u))[None], profile[i].atoms)
+            kink = over_atoms(lambda u, f=f: find_kink(f, u, problem.roughness == JUMPY), tops)
+            climbed = replaced(profile, i, Mixture(tops, profile[i].weights))
+            there = linearise(problem, climbed, (*smooth[:i], kink, *smooth[i + 1 :]), p)
+            bent = (
+                jnp.zeros(local.layout.size, bool)
+                .at[own]
+                .set((kink.offset > 0) | (kink.cliff is not None and kink.cliff))
+            )
+            residual = there.residual + finite(there.matrix[:, own]) @ (tops - profile[i].atoms).ravel()
+            local = local._replace(
+                residual=jnp.where(bent, residual, local.residual),
+                matrix=jnp.where(bent[:, None], there.matrix, local.matrix),
+            )
+    return local
+
+
+def _pinned_step(local: Local, profile: Profile, pin: Pin) -> tuple[Vector, Vector, Bool[Array, ""]]:
+    """Along a ridge, a coordinate that only touches a bound must be free to leave it."""
+    layout, pressure = local.layout, scaled_system(local, local.movable, local.movable)[1]
+    rows = local.movable & ~(is_held(local.position, local.residual) & (jnp.abs(pressure) > 1e-9))
+    miss, slope = jax.value_and_grad(lambda v: 100 * pin(layout.move(profile, layout.split(v))))(0.0 * rows)
+    matrix, residual = scaled_system(local, rows, rows)
+    matrix, residual = jnp.vstack([matrix, -slope * rows]), jnp.append(residual, miss)
+    free = rows & ~is_held(local.position, shortest_step(matrix, residual, rows)[0])
+    return residual, *shortest_step(matrix * free, residual, free)
+
+
 def polish(problem: Problem, start: Profile, p: Params, pin: Pin | None = None) -> Polished:
     """The profile reached, and whether the conditions hold there. `pin` is one more, which comes first."""
 
     def step(_: Array, state: Polished) -> Polished:
-        local = linearise(problem, state.profile, (None,) * len(start), p)
-        layout, free = local.layout, local.movable & ~is_held(local.position, local.residual)
-        matrix, residual = scaled_system(local, free, free)
-        if pin is not None:
-            miss, slope = jax.value_and_grad(lambda v: 100 * pin(layout.move(state.profile, layout.split(v))))(
-                0.0 * free
-            )
-            matrix, residual = jnp.vstack([matrix, jnp.where(free, -slope, 0)]), jnp.append(residual, miss)
-        full, singular = shortest_step(matrix, residual, free)
-        size, moved = step_size(local.position, full), _advance(layout, state.profile, full)
+        local = _linearise_on_kinks(problem, state.profile, p)
+        if pin is None:
+            free = local.movable & ~is_held(local.position, local.residual)
+            matrix, residual = scaled_system(local, free, free)
+            full, singular = shortest_step(matrix, residual, free)
+        else:
+            residual, full, singular = _pinned_step(local, state.profile, pin)
+        size, moved = step_size(local.position, full), _advance(local.layout, state.profile, full)
         failed = jnp.array([*map(_has_collapsed, moved), ~jnp.isfinite(size)]).any()
         stopped, misfit = (size < 1e-10) | ((size < 1e-8) & (size > state.size / 2)), jnp.abs(residual).max()
         converged = stopped & ~failed & (misfit < 1e-7)
@@ -93,5 +128,6 @@ def polish(problem: Problem, start: Profile, p: Params, pin: Pin | None = None) 
     no = jnp.array(False)
     if Layout(problem, start).size == 0:
         return Polished(start, jnp.zeros(()), ~no, ~no, jnp.zeros(()), no)
+    most = _MOST_STEPS // 2 if problem.is_finite else _MOST_STEPS  # There are no barriers to creep away from.
     first = batched_like(Polished(start, jnp.array(jnp.inf), no, no, jnp.array(jnp.inf), no), (start, dict(p)))
-    return repeat(step, first, lambda count, state: ~state.finished & (count < _MOST_STEPS))
+    return repeat(step, first, lambda count, state: ~state.finished & (count < most))

@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, Int
 from ..numerics.domain import Domain
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile
-from .plan import EXHAUSTIVE, MOST_SUPPORTS, Method, count_supports
+from .plan import EXHAUSTIVE, Method
 
 BATCH = 16
-_MOST_PATTERNS = 256
+_MOST_PATTERNS, _MOST_TRIES = 256, 4096
 Sizes = Int[np.ndarray, "seed chooser"]
 
 
@@ -48,37 +48,54 @@ def _patterns(problem: Problem, method: Method, generic: bool) -> Sizes:
     return np.array([sizes for sizes in wanted for _ in range(max(1, 4 >> (sum(sizes) - least)))])
 
 
-def every_support(problem: Problem, method: Method) -> list[tuple[tuple[int, ...], ...]]:
-    """The supports of the finite choosers, if there are few and no scan covers them.
+def supports_to_try(problem: Problem, method: Method) -> list[tuple[tuple[int, ...], ...]]:
+    """Every support of the finite choosers, if there are few and no scan covers them.
 
-    Each comes again and again where three or more mix, as the conditions are then not linear.
+    Where three or more mix the conditions are not linear, so those come several times.
     """
-    finite = [(d.levels[0], slots) for d, slots in zip(problem.domains, method.slots, strict=True) if d.is_finite]
-    if not finite or len(problem.choosers) == 2 or count_supports(problem) > MOST_SUPPORTS:
+    finite = [(d.levels[0], n) for d, n in zip(problem.domains, method.slots, strict=True) if d.is_finite]
+    tries = min(8, _MOST_TRIES // math.prod(2**size - 1 for size, _ in finite))
+    if (
+        not finite
+        or len(problem.choosers) == 2
+        or tries < 2 + 2 * problem.is_finite
+        or any(size > slots for size, slots in finite)
+    ):
         return []
-    subsets = [[s for k in range(1, slots + 1) for s in combinations(range(n), k)] for n, slots in finite]
-    return [each for each in product(*subsets) for _ in range(4 if sum(len(s) > 1 for s in each) > 2 else 1)]
+    subsets = [[s for k in range(size) for s in combinations(range(size), k + 1)] for size, _ in finite]
+    every = [each for each in product(*subsets) for _ in range(tries if sum(len(s) > 1 for s in each) > 2 else 1)]
+    return [every[k] for k in np.random.default_rng(0).permutation(len(every))]
+
+
+def count_seeds(cycle: int) -> int:
+    return max(EXHAUSTIVE, 2 * BATCH * -(-cycle // 12))
+
+
+def pick(seeds: Seeds, index: Array) -> Seeds:
+    """The shorter tables repeat."""
+    return jax.tree.map(lambda x: x[index % len(x)], seeds)
 
 
 def scatter(problem: Problem, method: Method, generic: bool = True) -> Seeds:
-    supports = every_support(problem, method)
-    count = max(EXHAUSTIVE, BATCH * len(supports))
+    supports = supports_to_try(problem, method)
+    count = count_seeds(len(supports))
     rng, patterns, index = np.random.default_rng(0), _patterns(problem, method, generic), np.arange(count)
     sizes = patterns[rng.integers(len(patterns), size=count) if supports else index % len(patterns)]
 
     def atoms(domain: Domain, slots: int, seed: int) -> np.ndarray:
         if domain.is_finite and slots <= domain.levels[0]:
-            return np.array([rng.choice(domain.levels[0], slots, replace=False) for _ in index], float)[..., None]
-        return np.stack([domain.shuffled(count, seed + slot, BATCH) for slot in range(slots)], 1)
+            drawn = np.array([rng.choice(domain.levels[0], slots, replace=False) for _ in range(EXHAUSTIVE)], float)
+            return drawn[..., None]
+        return np.stack([domain.shuffled(EXHAUSTIVE, seed + slot, BATCH) for slot in range(slots)], 1)
 
     def mixture(i: int) -> Mixture:
         domain, slots = problem.domains[i], method.slots[i]
         if supports and domain.is_finite:
             own = [each[sum(d.is_finite for d in problem.domains[:i])] for each in supports]
             sizes[:, i] = np.resize([len(s) for s in own], count)
-            points = np.resize(np.array([np.resize(s, slots) for s in own], float), (count, slots))[..., None]
+            points = np.resize(np.array([(s * slots)[:slots] for s in own], float), (count, slots))[..., None]
         else:
-            points = atoms(domain, slots, 100 * i)
+            points = atoms(domain, slots, 100 * i)[index % EXHAUSTIVE]
         weights = (0.1 + rng.exponential(size=(count, slots))) * (np.arange(slots) < sizes[:, i, None])
         return Mixture(points, weights / weights.sum(1, keepdims=True))  # pyright: ignore[reportArgumentType]
 

@@ -4,6 +4,7 @@ A start's atoms are best replies to scattered points, so they begin on peaks, an
 reach unstable equilibria as readily as stable ones.
 """
 
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,9 +19,9 @@ from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile, pure, replaced
 from .candidates import Candidates, beats_all, canonical, concatenate, distinct
-from .plan import COARSE_GRID, FINE, Method, Plan
+from .plan import COARSE_GRID, Method, Plan
 from .polish import polish
-from .seeds import BATCH, Seeds, every_support, scatter
+from .seeds import BATCH, Seeds, pick, scatter, supports_to_try
 from .status import Flag, flag
 
 _ROUNDS = 4
@@ -92,9 +93,9 @@ def from_starts(
     problem: Problem, plan: Plan, method: Method, known: Candidates | None, p: Params, effort: Array
 ) -> Candidates:
     """Add to `known` what at least `effort` starts find. They go on until the later half of them finds nothing new."""
-    table, cycle = scatter(problem, method), len(every_support(problem, method))
-    most, least = len(table.variant) // BATCH, jnp.maximum(effort, cycle * jnp.maximum(2 * effort // FINE, 1))
+    table, cycle = scatter(problem, method), len(supports_to_try(problem, method))
     finite = [i for i, domain in enumerate(problem.domains) if domain.is_finite]
+    most, least = len(table.variant) // BATCH, jnp.maximum(effort, cycle)
     movers = [i for i in range(len(problem.choosers)) if not (cycle and i in finite)]
 
     def attempt(start: Profile) -> tuple[Profile, Array, Array]:
@@ -110,10 +111,11 @@ def from_starts(
         return wanted & (batch < most) & (state[0].flags & int(Flag.OVERFLOW | Flag.INVALID) == 0)
 
     def add_batch(batch: Array, state: _Progress) -> _Progress:
-        so_far, seeds = state[0], take(table, batch * BATCH + jnp.arange(BATCH))
-        fresh = jax.vmap(lambda x: _begin(problem, plan, movers, x, p))(seeds)
-        derived = jax.vmap(lambda x: _between_known(problem, plan, so_far, x))(seeds)
-        starts = jax.tree.map(lambda *x: jnp.concatenate(x), fresh, derived)
+        so_far, seeds = state[0], pick(table, batch * BATCH + jnp.arange(BATCH))
+        starts = jax.vmap(lambda x: _begin(problem, plan, movers, x, p))(seeds)
+        if not problem.is_finite:
+            derived = jax.vmap(lambda x: _between_known(problem, plan, so_far, x))(seeds)
+            starts = jax.tree.map(lambda *x: jnp.concatenate(x), starts, derived)
         profiles, found, loose = jax.vmap(attempt)(starts)
         new = Candidates(profiles, found, so_far.flags | flag(Flag.DEGENERATE, loose))
         merged = distinct(concatenate([so_far, new], method.slots), plan.capacity)

@@ -40,7 +40,7 @@ class Status(IntEnum):
 
 _MEANINGS = {
     Status.OK: "Every check passed.",
-    Status.DEGENERATE: "A flat direction, tie or tangency was met, so there may be more equilibria, or a continuum.",
+    Status.DEGENERATE: "A flat direction, tie or tangency is not settled, so there may be other equilibria or beliefs.",
     Status.INCOMPLETE: "The search could not account for every equilibrium, so some may be missing.",
     Status.CAPACITY: "There are more candidates than slots, so some equilibria may be missing.",
     Status.INTEGRATION: "An integral or a nested argmax did not converge.",
@@ -57,6 +57,7 @@ class Flag(IntFlag):
     BUDGET = auto()  # A scan ran out of steps.
     UNRESOLVED = auto()  # An optimiser failed, or the indices do not sum to 1.
     DEGENERATE = auto()
+    UNDERFLOW = auto()  # A belief turns on the data of actions that are too rare for float64.
     SECOND_PEAK = auto()  # Of a chooser that was taken to have one. Shifted left by the chooser's index.
 
 
@@ -73,7 +74,7 @@ def status_of(flags: Flags, promised: bool) -> Int[Array, ""]:
         Status.INVALID: flags & int(Flag.INVALID),
         Status.NOT_SINGLE_PEAKED: (flags & int(Flag.NESTED_PEAK)) | (second_peak & promised),
         Status.INTEGRATION: flags & int(Flag.INTEGRATION),
-        Status.DEGENERATE: flags & int(Flag.DEGENERATE),
+        Status.DEGENERATE: flags & int(Flag.DEGENERATE | Flag.UNDERFLOW),
         Status.CAPACITY: flags & int(Flag.OVERFLOW),
         Status.INCOMPLETE: flags,
     }

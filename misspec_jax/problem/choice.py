@@ -14,10 +14,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..numerics import distributions
-from ..numerics.ascent import Scalar
+from ..numerics.ascent import Objective, Scalar
 from ..numerics.control import Care, care
 from ..numerics.distributions import log, weigh
-from ..numerics.domain import Domain, Point
+from ..numerics.domain import EDGE, Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.quadrature import centre_and_spread
@@ -29,9 +29,6 @@ from .parameters import Lookup, as_array
 from .primitives import blame
 
 Weights = Float[Array, " action"]
-
-# Coordinates stop at 1e-12, and a rarer action is at 0. It is still played, so this much of its data counts.
-_TRACE = 1e-13
 
 
 class Choice:
@@ -58,8 +55,8 @@ class Choice:
     def reported(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Mixture:
         return plays[agent.seat]
 
-    def objective(self, u: Point, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Scalar:
-        return agent.utility_of(u, held, plays, p) if agent.given.has_payoff else jnp.zeros(())
+    def objective(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Objective:
+        return lambda u: agent.utility_of(u, held, plays, p) if agent.given.has_payoff else jnp.zeros(())
 
     def written(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Any:
         """What a rule of the user's returns."""
@@ -135,21 +132,28 @@ class _Random(Choice):
         return _simplex(self._size(actions))
 
     def played(self, mixture: Mixture, actions: Domain, p: Params) -> Mixture:
-        return over_all(_probabilities(mixture.atoms[0], actions.levels[0]) + _TRACE)
+        # An action that is rarer than the coordinates can say is still played, so its data must count.
+        weights = _probabilities(mixture.atoms[0], actions.levels[0])
+        return over_all(weights + lax.stop_gradient(jnp.maximum(EDGE - weights, 0)))
 
     def _scores(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Weights:
         payoffs = jax.vmap(lambda u: agent.utility_of(u, held, plays, p))(agent.actions.domain.grid(0))
         possible = payoffs != -jnp.inf
-        scores = self.scores(jnp.where(possible, payoffs, -1e300), p)
+        scores = self.scores(jnp.where(possible, payoffs, -1e300), dict(p))
         return jnp.where(possible, scores, lax.stop_gradient(scores.min(where=possible, initial=0)) - 1e3)
 
     def reported(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Mixture:
-        weights = plays[agent.seat].weights - _TRACE
+        weights = plays[agent.seat].weights
         return over_all(jnp.where(weights < 1e-4, jax.nn.softmax(self._scores(agent, held, plays, p)), weights))
 
-    def objective(self, u: Point, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Scalar:
-        weights = _probabilities(u, agent.actions.domain.levels[0])
-        return weights @ self._scores(agent, held, plays, p) - weigh(weights, log(weights)).sum()
+    def objective(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Objective:
+        scores = self._scores(agent, held, plays, p)
+
+        def value(u: Point) -> Scalar:
+            weights = _probabilities(u, len(scores))
+            return weights @ scores - weigh(weights, log(weights)).sum()
+
+        return value
 
 
 class Logit(_Random):
@@ -176,6 +180,7 @@ class Shocks(_Random):
 
     def __init__(self, distribution: Any):
         self.distribution = distribution
+        self.scores = jax.jit(self.scores)  # Traced once.
 
     def _law(self, p: Params) -> Any:
         with blame("choice"):
@@ -191,20 +196,21 @@ class Shocks(_Random):
         leads = jnp.clip(payoffs[:, None] - payoffs, -1e100 * spread, 1e100 * spread)
 
         @sealed
-        def saturation(x: Array) -> tuple[Array, Array]:
-            """Far in a tail the distribution function is 0 or 1, and its derivative may be NaN."""
+        def below(x: Array) -> Array:
+            """Far in a tail the distribution function is 0 or 1, and its own derivative may be NaN."""
             value = lax.stop_gradient(law.cdf(x))
-            return 1.0 * (value < 1e-100), 1.0 * (value == 1)
+            inside = (value > 1e-100) & (value < 1)
+            return jnp.where(inside, law.cdf(jnp.where(inside, x, centre)), value)
 
         def wins(shock: Scalar) -> Weights:
+            x = jnp.clip(shock + leads, *distributions.bounds(law))
+            if distributions.is_a(law, dist.Laplace | dist.AsymmetricLaplace):  # Quadrature must see the kink.
+                x += 0 * jnp.abs(x - centre)
             with blame("choice"):
-                x = jnp.clip(shock + leads, *distributions.bounds(law))
-                never, always = saturation(x)
-                inside = 1 - never - always
-                return (always + inside * law.cdf(inside * x + (1 - inside) * centre)).prod(1, where=others)
+                return below(x).prod(1, where=others)
 
-        # The integrand is bounded, so one fine rule serves. Comparing levels would judge the logs of negligible chances.
-        with care(Care(level=2, audit=False)):
+        # The integrand is bounded, so one rule serves. Comparing two would judge the logs of negligible chances.
+        with care(Care(level=1 + (len(payoffs) > 4), audit=False)):
             chances = integrate(law, wins)
         # Far below 1e-16 the scores follow a line through the origin, which leads Newton's method back to a tie.
         remote, seen = -37 * jnp.hypot(1, jax.nn.log_softmax(payoffs / spread) / 10), chances > 1e-100
@@ -230,11 +236,13 @@ class Rule(Choice):
     def written(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Any:
         return agent.given.call("choice", agent.belief(held, plays, p), p=p)
 
-    def objective(self, u: Point, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Scalar:
+    def objective(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Objective:
         wanted, (_, space, actions) = self.written(agent, held, plays, p), agent.actions
         if space is not None and not actions.is_finite:
             wanted = space.coordinates(agent.read_action("choice", wanted, p), p)
-            return -((u - wanted) ** 2).sum() / 2 + jnp.where((jnp.abs(wanted - 0.5) > 0.5 + 1e-9).any(), jnp.nan, 0)
+            return lambda u: (
+                -((u - wanted) ** 2).sum() / 2 + jnp.where((jnp.abs(wanted - 0.5) > 0.5 + 1e-9).any(), jnp.nan, 0)
+            )
         with blame("choice"):
             if (wanted := jnp.asarray(wanted, float)).shape != actions.levels:
                 raise ModelError(
@@ -242,7 +250,7 @@ class Rule(Choice):
                     f"{wanted.shape}. For a sure action, use jax.nn.one_hot."
                 )
         valid = (wanted >= -1e-9).all() & (jnp.abs(wanted.sum() - 1) <= 1e-9)
-        return -((_probabilities(u, len(wanted)) - wanted) ** 2).sum() / 2 + jnp.where(valid, 0, jnp.nan)
+        return lambda u: -((_probabilities(u, len(wanted)) - wanted) ** 2).sum() / 2 + jnp.where(valid, 0, jnp.nan)
 
 
 def read_choice(given: Any) -> Choice:

@@ -65,8 +65,12 @@ class Problem:
         return self.agents[0].in_game
 
     @property
+    def is_finite(self) -> bool:
+        return all(domain.is_finite for domain in self.domains)
+
+    @property
     def is_bimatrix(self) -> bool:
-        return len(self.choosers) == 2 and all(domain.is_finite for domain in self.domains)
+        return len(self.choosers) == 2 and self.is_finite
 
     def statistician(self, seat: int) -> int | None:
         """The chooser of an agent's belief. A player with only one possible belief has none."""
@@ -84,7 +88,7 @@ class Problem:
         agent, choice = self.agents[chooser.seat], chooser.choice
         if choice is None:
             return lambda t: -agent.divergence(t, plays, p)
-        return lambda u: choice.objective(u, agent, self.held(i, profile), plays, p)
+        return choice.objective(agent, self.held(i, profile), plays, p)
 
     def welfare(self, profile: Profile, p: Params) -> list[Scalar]:
         """Each agent's payoff under the truth; NaN if the model does not say."""

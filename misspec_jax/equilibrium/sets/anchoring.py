@@ -18,8 +18,8 @@ from ...problem.parameters import shifted
 from ..conditions import Kinks, Layout, Local, find_kinks, linearise
 from ..judge import Anchor
 from ..polish import scaled_system
-from .continuum import features
 from .site import Site, snapped, trimmed
+from .steps import features
 from .witness import justify
 
 Mask = Bool[np.ndarray, " n"]

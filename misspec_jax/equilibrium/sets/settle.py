@@ -22,14 +22,15 @@ from ..ordering import numbered, order
 from ..pipeline import Found
 from ..plan import MEDIUM_GRID, MOST_EQUILIBRIA, Method, Plan, method
 from ..polish import polish
-from ..seeds import every_support, scatter
+from ..seeds import count_seeds, scatter, supports_to_try
 from ..status import Coverage, Flag, Status, status_of
 from .anchoring import anchor
-from .continuum import Component, Spot, Walker, features
+from .continuum import Component, covers, explore, reaches
 from .site import APART, Site, cleaned, distances, padded, trimmed
+from .steps import LONGEST, Spot, Walker, features
 from .witness import TIE
 
-_BATCH, _LEAST_STARTS, _MOST_CORNERS = 32, 64, 1024
+_BATCH, _LEAST_STARTS, _MOST_CORNERS, _SAMPLES = 32, 64, 1024, 8
 
 
 def _polished(problem: Problem, how: Method, p: Params, batch: Array) -> Any:
@@ -52,31 +53,45 @@ class _Search:
     def __init__(self, site: Site, known: list[Profile]):
         self.site, self.walker = site, Walker(site)
         self.components = [Component([], [features(site.problem, profile)]) for profile in known]
-        self.tried, self.flags = [], 0
+        self.tried, self.flags = set(), 0
 
-    def consider(self, profile: Profile) -> bool:
-        """Whether the actions lead to equilibria that are new."""
+    @property
+    def is_on_line(self) -> bool:
+        return self.walker.is_line and all(self.walker.on_line(x) for c in self.components for x in c.trail)
+
+    def _is_repeat(self, profile: Profile, place: np.ndarray) -> bool:
+        """A rule that is not linear in the belief is tried with each belief that is offered."""
+        beliefs = [m.weights @ m.atoms for m in profile[self.walker.players :] if not self.walker.is_linear]
+        key, known = np.concatenate([place, *beliefs]).round(10).tobytes(), len(self.tried)
+        self.tried.add(key)
+        return len(self.tried) == known
+
+    def consider(self, profile: Profile, extreme: bool = False) -> bool:
+        """Whether the actions lead to equilibria that are new. An `extreme` point of a known continuum is listed."""
         walker, place = self.walker, features(self.site.problem, profile)
-        if any(walker.covers(c, place) for c in self.components) or len(self.components) > MOST_EQUILIBRIA:
+        home = next((c for c in self.components if covers(walker, c, place)), None)
+        if (home and (home.is_point or not extreme)) or self._is_repeat(profile, place):
             return False
-        # A rule that is not linear in the belief is tried with each belief that is offered.
-        key = np.concatenate([place, *(m.weights @ m.atoms for m in profile[walker.players :] if not walker.is_linear)])
-        if any(len(key) == len(other) and np.abs(key - other).max() < 1e-10 for other in self.tried):
-            return False
-        self.tried.append(key)
-        spot = walker.spot(profile)
-        if not spot.verdict.holds:
+        if len(self.components) > MOST_EQUILIBRIA or not (spot := walker.spot(profile)).verdict.holds:
             return False
         if self._rests_on_underflow(spot):
-            self.flags |= Flag.DEGENERATE
+            self.flags |= Flag.UNDERFLOW
             return False
-        if any(walker.reaches(spot, c) for c in self.components if not c.is_point):
-            return False
-        component = walker.explore(walker.tidied(spot))
-        if component.is_point and any(walker.covers(c, component.trail[0]) for c in self.components):
-            return False
-        self.components.append(component)
-        return True
+        known, continua = len(self.components), [c for c in self.components if not c.is_point]
+        gaps = [distances(place[None], np.array(c.trail))[0] for c in continua]
+        if not home and (home := next((c for c in continua if reaches(walker, c, spot)), None)):
+            # Far from where the walk went, the set is more than a curve.
+            extreme |= min(gaps) > 2 * LONGEST and len(home.listed) < _SAMPLES
+        elif not home:
+            new = explore(walker, walker.tidied(spot))
+            rivals = self.components if new.is_point else continua
+            if home := next((c for c in rivals if any(covers(walker, c, x.place) for x in new.listed)), None):
+                home.trail.extend(new.trail * (not new.is_point))
+            else:
+                self.components.append(home := new)
+        if extreme and not home.is_point:
+            home.include(spot)
+        return len(self.components) > known
 
     def _rests_on_underflow(self, spot: Spot) -> bool:
         """Whether the belief is open only because an action is played too rarely for float64 to count its data."""
@@ -89,9 +104,9 @@ class _Search:
         """Newton starts, until the later half of them finds nothing new."""
         site = self.site
         how = Method((), True, method(site.problem, site.plan).slots)
-        cycle = len(every_support(site.problem, how))
-        least = max(_LEAST_STARTS * (1 if self.walker.is_line else 4), 2 * cycle) // _BATCH
-        most, latest = max(1024, 16 * cycle) // _BATCH, 0
+        cycle = len(supports_to_try(site.problem, how))
+        least = max(_LEAST_STARTS * (1 if self.walker.is_line else 4), cycle + _BATCH) // _BATCH
+        most, latest = count_seeds(cycle) // _BATCH, 0
         for batch in range(most):
             if batch >= max(least, 2 * latest):
                 return
@@ -132,7 +147,7 @@ def _with_ties(entry: _Entry, slots: list[int]) -> tuple[Profile, list[np.ndarra
 
 
 def _judge(site: Site, entry: _Entry, label: int, slots: list[int]) -> tuple[Any, Anchor, int]:
-    """The equilibrium, its anchor, and the flags that keep it off the list."""
+    """The equilibrium, its anchor, and what is wrong with it."""
     single = tuple(one and n == 1 for one, n in zip(site.plan.single, slots, strict=True))
     plan = Plan(single, True, 1, max(site.plan.resolution, MEDIUM_GRID), site.plan.level)
     profile, tied = _with_ties(entry, slots)
@@ -145,7 +160,7 @@ def _judge(site: Site, entry: _Entry, label: int, slots: list[int]) -> tuple[Any
     players = tuple(replace(player, **own) for player, own in zip(judged.players, changes, strict=True))
     verified = max(max(player.regret, player.fit_regret) for player in players) <= 1e-9
     fatal = int(judged.flags) & (Flag.INVALID | Flag.INTEGRATION | Flag.NESTED_PEAK)
-    return players, held, fatal | (0 if verified or judged.passed else Flag.UNRESOLVED)
+    return players, held, fatal | (int(judged.flags) & Flag.UNDERFLOW if verified or judged.passed else Flag.UNRESOLVED)
 
 
 def settle(site: Site, found: Found) -> Found:
@@ -155,13 +170,15 @@ def settle(site: Site, found: Found) -> Found:
     known = [x for x, isolated in zip(candidates, found.players[0].isolated, strict=False) if isolated]
     search = _Search(site, known)
     for profile in _corners(problem):
-        search.consider(profile)
+        search.consider(profile, extreme=all(domain.is_finite for domain in search.walker.domains))
     search.scatter()
     for profile in candidates:
         search.consider(profile)
 
     unique = np.transpose([player.unique_belief[found.players[0].isolated] for player in found.players])
-    entries = [(_Entry(x, [m.atoms[:0] for m in x], None, unique[k]), k) for k, x in enumerate(known)]
+    continua = [c for c in search.components if not c.is_point]
+    lone = [not any(covers(search.walker, c, features(problem, x)) for c in continua) for x in known]
+    entries = [(_Entry(x, [m.atoms[:0] for m in x], None, unique[k]), k) for k, x in enumerate(known) if lone[k]]
     entries += [(_entry(problem, s, c, k), k) for k, c in enumerate(search.components) for s in c.listed]
     needed = [[len(m.weights) + len(t) for m, t in zip(e.profile, e.ties, strict=True)] for e, _ in entries]
     slots = np.max([how.slots, *needed], axis=0).tolist()
@@ -169,8 +186,8 @@ def settle(site: Site, found: Found) -> Found:
     flags = np.bitwise_or.reduce(
         [search.flags, *(x[2] for x in judged), Flag.OVERFLOW * (len(entries) > MOST_EQUILIBRIA)]
     )
-    scanned = search.walker.is_line and how.coverage == Coverage.SCANNED and found.flags == Flag.DEGENERATE
-    listed = [x[:2] for x in judged if not x[2]]
+    scanned = search.is_on_line and how.coverage == Coverage.SCANNED and found.flags == Flag.DEGENERATE
+    listed = [x[:2] for x in judged if not x[2] & ~int(Flag.UNDERFLOW)]
     blank = (take(found.players, 0), take(found.anchors, 0))
     return stack(site, listed, blank, int(flags), Coverage.SCANNED if scanned else Coverage.SAMPLED)
 
