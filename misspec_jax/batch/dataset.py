@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from ..equilibrium.tables import named_leaves
 from ..numerics.errors import ModelError
 from ..problem.choosers import Problem
 from .points import Points
-from .tiles import Index, Tile
+from .tiles import Index, Tile, workers
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -50,7 +51,8 @@ class Collector:
             old = self.arrays.get(name, np.empty((*(0 for _ in like.shape[:-1]), self.size)))
             shape = (*np.maximum(like.shape[:-1], old.shape[:-1]), self.size)
             if shape != old.shape:
-                grown = self.arrays[name] = _allocate(shape, like.dtype)
+                spare = max(0, min(4 * shape[0], 2**28 // math.prod(shape[1:])) - shape[0])  # Saves a copy later.
+                grown = self.arrays[name] = _allocate((shape[0] + spare, *shape[1:]), like.dtype)
                 grown[:used] = np.nan
                 grown[tuple(map(slice, old[:used].shape))] = old[:used]
 
@@ -67,11 +69,15 @@ class Collector:
 
     def finish(self) -> dict[str, np.ndarray]:
         """The arrays, cut to the most equilibria at any point and padded with NaN."""
-        width = max(1, self.written.max())
-        for slot in range(self.written.min(), width):
-            empty = np.flatnonzero(self.written <= slot)
-            for array in self.arrays.values():
-                array[slot, ..., empty] = np.nan
+        width = max(1, self.summary["count"].max())
+        empty = self.written <= np.arange(first := self.written.min(), width)[:, None]
+
+        def pad(array: np.ndarray) -> None:
+            for block, where in zip(array[first:width], empty, strict=True):
+                np.copyto(block, np.nan, where=where)
+
+        with ThreadPoolExecutor(workers()) as pool:
+            list(pool.map(pad, self.arrays.values()))
         return {name: array[:width] for name, array in self.arrays.items()}
 
 

@@ -108,9 +108,8 @@ def _settle(
             elif needs_host(runner.problem, int(value)):
                 deferred[search[0], ON_HOST] |= flags == value
         final = ~np.any([np.zeros(len(part), bool), *deferred.values()], axis=0)
-        if final.any():
-            kept = Tile(*({k: x[..., final] for k, x in group.items()} for group in tile)) if deferred else tile
-            collected.write(part[final], kept)
+        if final.any():  # Writing the whole tile is much quicker, and the other points will be written again.
+            collected.write(part, tile)
         return int(final.sum()), {deeper: part[chosen] for deeper, chosen in deferred.items()}
 
     return runner.run(*search, index, deliver)

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -56,74 +55,80 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
     how = method(problem, plan)
     if problem.is_bimatrix:
         n, m = how.slots
-        load = (
-            work(n, m) + n * m * problem.footprint // max(1, n * m) + plan.capacity * (plan.capacity + n * m)
-        ) // 128
+        load = (work(n, m) + (n * m + plan.capacity) * (problem.footprint // (n * m) + plan.capacity)) // 512
+        load = min(load, max(32, load // 4))  # Short rows vectorise badly, even if long ones leave the cache.
     else:
         edges = max([1, *(math.comb(problem.domains[i].levels[0], 2) for i in how.scans)])
         load = max(problem.footprint, plan.capacity // 4, edges, 16 * how.starts) * (plan.resolution // 32)
         load *= 8 if plan.careful else 1
     size = 2 ** max(0, 11 - (max(load, 1) - 1).bit_length())
     if jax.default_backend() == "cpu":
-        return max(size, 8 if load < 4096 else 1)
+        return max(size, 8 if load < 4096 and not problem.is_bimatrix else 1)
     return size * (128 if points > 8 * size else 1)
 
 
-def _slopes(problem: Problem, setting: Care, wrt: tuple[str, ...], slot: Any, p: Params) -> list[dict[str, Any]]:
-    def means(*values: Array) -> list[dict[str, Any]]:
-        players = attach(problem, setting, slot[0], slot[1], {**p, **dict(zip(wrt, values, strict=True))})
-        return [{"d_action": player.action, "d_belief": player.belief} for player in players]
+def _slopes(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> list[dict[str, Any]]:
+    """Of each player's mean action and belief, in each slot."""
 
-    def along_wrt(parts: tuple[Array, ...]) -> Array:
-        flat = [x.reshape(*x.shape[: x.ndim - p[n].ndim], -1) for n, x in zip(wrt, parts, strict=True)]
-        return jnp.concatenate(flat, -1)
+    def of_slot(slot: Any, p: Params) -> list[dict[str, Any]]:
+        def means(*values: Array) -> list[dict[str, Any]]:
+            players = attach(problem, setting, slot[0], slot[1], {**p, **dict(zip(wrt, values, strict=True))})
+            return [{"d_action": player.action, "d_belief": player.belief} for player in players]
 
-    columns = jax.jacfwd(means, range(len(wrt)))(*(p[name] for name in wrt))
-    return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
+        def along_wrt(parts: tuple[Array, ...]) -> Array:
+            flat = [x.reshape(*x.shape[: x.ndim - p[n].ndim], -1) for n, x in zip(wrt, parts, strict=True)]
+            return jnp.concatenate(flat, -1)
+
+        columns = jax.jacfwd(means, range(len(wrt)))(*(p[name] for name in wrt))
+        return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
+
+    if not wrt:
+        return [{} for _ in found.players]
+    rows, unpack = each_slot(of_slot, found[:2], dict(p), jnp.arange(len(found.players[0].regular)) < found.size)
+    return unpack(rows)
 
 
-def _by_player(name: str, values: list[Array | None]) -> Array:
+def _by_player(values: list[Array | None], trailing: int) -> Array:
     """Along a new axis after the slots, padded with NaN where the players' spaces differ."""
     known = [x for x in values if x is not None]
-    rank, keeps_last = max(x.ndim for x in known), name.startswith("d_")
+    rank = max(x.ndim for x in known)
 
     def widened(x: Array) -> Array:
-        return jnp.expand_dims(x, tuple(range(x.ndim - keeps_last, rank - keeps_last)))
+        return jnp.expand_dims(x, tuple(range(x.ndim - trailing, rank - trailing)))
 
     shape = np.max([widened(x).shape for x in known], axis=0)
     blanks = [jnp.full(shape, jnp.nan, known[0].dtype) if x is None else widened(x) for x in values]
     return jnp.stack([jnp.pad(x, [(0, n) for n in shape - x.shape], constant_values=jnp.nan) for x in blanks], 1)
 
 
-def as_tile(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> Tile:
-    """Of one point."""
-    listed = jnp.arange(len(found.players[0].regular)) < found.size
-    values = [{field.name: getattr(player, field.name) for field in fields(player)} for player in found.players]
-    if wrt:
-        rows, unpack = each_slot(partial(_slopes, problem, setting, wrt), found[:2], dict(p), listed)
-        values = [own | slopes for own, slopes in zip(values, unpack(rows), strict=True)]
+def as_tile(problem: Problem, found: Found, slopes: list[dict[str, Any]]) -> Tile:
+    """Of one point, or of several along the last axis."""
+    batch = found.size.shape
 
     def blanked(x: Array) -> Array:
         padded = x if x.dtype == float else x.astype(jnp.float32)  # Only a float can be NaN.
-        return jnp.where(listed.reshape(-1, *[1] * (x.ndim - 1)), padded, jnp.nan)
+        return jnp.where(np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1)) < found.size, padded, jnp.nan)
 
+    values = [vars(player) | own for player, own in zip(found.players, slopes, strict=True)]
     each = [{name: blanked(x) for item in own.items() for name, x in named_leaves(*item)} for own in values]
-    leaves = each[0]
-    if problem.is_game:
-        names = {name for own in each for name in own} - set(SHARED_FIELDS)
-        leaves = leaves | {name: _by_player(name, [own.get(name) for own in each]) for name in names}
+    leaves = dict(each[0])
+    for name in {name for own in each for name in own if problem.is_game and name not in SHARED_FIELDS}:
+        leaves[name] = _by_player([own.get(name) for own in each], len(batch) + name.startswith("d_"))
     return Tile({"count": found.size, "status": found.status, "coverage": found.coverage, "flags": found.flags}, leaves)
 
 
+def _point(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> Tile:
+    return as_tile(problem, found, _slopes(problem, setting, wrt, found, p))
+
+
 def _tile(problem: Problem, plan: Plan, wrt: tuple[str, ...], fixed: Params, swept: Params, effort: Array) -> Tile:
-    def point(values: Params, found: Found | None = None) -> Tile:
-        p = {**fixed, **values}
-        return as_tile(problem, plan.care, wrt, found or search(problem, plan, p, effort), p)
+    def each(f: Callable[..., Any], *batched: Any) -> Any:
+        return jax.vmap(lambda values, rest: f(*rest, {**fixed, **values}), (0, -1), -1)(swept, batched)
 
     if not problem.is_bimatrix:
-        return jax.vmap(point, out_axes=-1)(swept)
-    tables = jax.vmap(lambda values: tabulate(problem, plan.care, {**fixed, **values}), out_axes=-1)(swept)
-    return jax.vmap(point, (0, -1), -1)(swept, search_tables(problem, plan, tables))
+        return each(lambda p: _point(problem, plan.care, wrt, search(problem, plan, p, effort), p))
+    found = search_tables(problem, plan, each(partial(tabulate, problem, plan.care)))
+    return as_tile(problem, found, each(partial(_slopes, problem, plan.care, wrt), found))
 
 
 class Runner(NamedTuple):
@@ -151,7 +156,7 @@ class Runner(NamedTuple):
 
     def on_host(self, plan: Plan, at: int) -> Tile:
         found = search_on_host(self.problem, plan, p := self.params(at))
-        tile = self.problem.program(as_tile, plan.care, self.wrt)(found, p)
+        tile = self.problem.program(_point, plan.care, self.wrt)(found, p)
         return jax.tree.map(lambda x: np.asarray(x)[..., None], tile)
 
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:

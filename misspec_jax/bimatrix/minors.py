@@ -11,23 +11,21 @@ and bases with nothing but zeros, as in a table of low rank, are not vertices.
 """
 
 from collections.abc import Callable
-from functools import cache, reduce, wraps
+from functools import cache, reduce
 from itertools import combinations
 from math import comb
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8
+
+from ..numerics.control import stage
 
 Tables = Float[Array, "own other batch"]
 Codes = UInt8[Array, "own other batch"]
 Places = Int[np.ndarray, "subset member"]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _PAIRS, _MINORS = 200_000, 2_000_000
 _TOLERANCE = 1e-9  # For minors of a table whose entries span 1.
@@ -94,25 +92,6 @@ def _take(x: Array, index: np.ndarray | Array, axis: int = 0) -> Array:
     return x.at[(slice(None),) * axis + (index,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _stage(f: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Compile `f` apart from its neighbours.
-
-    XLA on a CPU ignores optimisation barriers, and would repeat each level inside the gathers of the next, ten times
-    slower. It cannot fuse across a branch, even one that is always taken.
-    """
-
-    @wraps(f)
-    def staged(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        run = jax.jit(lambda: f(*args, **kwargs))
-        if jax.default_backend() != "cpu":
-            return lax.optimization_barrier(run())
-        probe = jax.tree.leaves(args)[0].ravel()[0]
-        always = unvmap_any(~((probe > 2) & (probe * probe == 2)))
-        return lax.cond(always, run, lambda: jax.tree.map(jnp.zeros_like, run.eval_shape()))
-
-    return staged
-
-
 def _union(codes: Array, axis: int) -> Array:
     return jnp.bitwise_or.reduce(codes, axis=axis)
 
@@ -121,7 +100,7 @@ def _bits(*flags: tuple[int, Array | bool]) -> Codes:
     return reduce(jnp.bitwise_or, (jnp.where(on, np.uint8(bit), np.uint8(0)) for bit, on in flags))
 
 
-@_stage
+@stage
 def _measure(table: Tables) -> tuple[Float[Array, "own 1 batch"], Array, Array]:
     """Each row's best entry, one over the widest gap to it, and the rounding error of entries in that unit."""
     best, least = table.max(1), jnp.where(table > -jnp.inf, table, jnp.inf).min(1)
@@ -130,18 +109,18 @@ def _measure(table: Tables) -> tuple[Float[Array, "own 1 batch"], Array, Array]:
     return best[:, None], scale, jnp.where(scale > 0, 4e-15 * size * scale, 0)
 
 
-@_stage
+@stage
 def _centre(table: Tables, best: Array, scale: Array) -> Tables:
     return jnp.where(table == best, 0, jnp.where(table > -jnp.inf, (table - best) * scale, -1))
 
 
-@_stage
+@stage
 def _pure_signs(table: Tables, tolerance: Array) -> Codes:
     best = table >= -tolerance
     return _bits((_POSITIVE, True), (_NEGATIVE, ~best), (_ZERO, best.sum(1, keepdims=True) > 1))
 
 
-@_stage
+@stage
 def _expand(table: Tables, minors: Tables, k: int) -> Tables:
     """The minors with k rows, along their first."""
     n, m = table.shape[:2]
@@ -152,14 +131,14 @@ def _expand(table: Tables, minors: Tables, k: int) -> Tables:
     return reduce(lambda total, term: term - total, terms[::-1])
 
 
-@_stage
+@stage
 def _code(minors: Tables, tolerance: Array) -> Codes:
     """The sign in the low four bits, and the sign of the negative in the high four."""
     codes = np.array([_POSITIVE | _NEGATIVE << 4, _NEGATIVE | _POSITIVE << 4, _ZERO | _ZERO << 4], np.uint8)
     return jnp.where(minors > tolerance, codes[0], jnp.where(minors < -tolerance, codes[1], codes[2]))
 
 
-@_stage
+@stage
 def _mixed_signs(codes: list[Codes], n: int, m: int, k: int) -> Codes:
     """The signs among the weights and shortfalls of each basis of size k."""
     low, high = np.uint8(0x0F), np.uint8(0xF0)
@@ -184,7 +163,7 @@ def _side(table: Tables, largest: int) -> tuple[list[Tables], list[Codes]]:
     return minors[:largest], [_pure_signs(table, _TOLERANCE + 2 * rounding), *mixed]
 
 
-@_stage
+@stage
 def _verdict(row: Codes, transposed: Codes, k: int, finite: Bool[Array, " batch"]) -> Codes:
     column = transposed.swapaxes(0, 1)
     sure = [(code == _POSITIVE) | (code == _NEGATIVE) for code in (row, column)]
@@ -200,7 +179,7 @@ def _verdict(row: Codes, transposed: Codes, k: int, finite: Bool[Array, " batch"
     )
 
 
-@_stage
+@stage
 def _in_words(parts: list[Array]) -> Shaped[Array, "word 16 batch"]:
     """The parts end to end, padded with zeros."""
     flat = jnp.concatenate([part.ravel() for part in parts])
@@ -211,17 +190,17 @@ def _in_words(parts: list[Array]) -> Shaped[Array, "word 16 batch"]:
 def _fold(reduction: Callable[[Array, int], Array], x: Array) -> Array:
     """Reduce the first axis, where zeros change nothing. XLA vectorises only the short loops that it unrolls."""
     while len(x) > 16:
-        x = _stage(reduction)(_in_words([x]), 1)
+        x = stage(reduction)(_in_words([x]), 1)
     return reduction(x, 0)
 
 
 def _is_doubtful(verdicts: Codes) -> Bool[Array, " batch"]:
-    seen = _fold(_union, _stage(_union)(verdicts, 1))
+    seen = _fold(_union, stage(_union)(verdicts, 1))
     cases = (_ROW_TIE | _ROW_UNSURE, _COLUMN_TIE | _COLUMN_UNSURE, _ROW_TIE | _COLUMN_TIE | _BOTH_UNSURE)
     return reduce(jnp.logical_or, (seen & case == case for case in cases))
 
 
-@_stage
+@stage
 def _pack(verdicts: Codes) -> Int[Array, "word batch"]:
     return _union((verdicts & _FOUND).astype(jnp.int32) << np.arange(15, -1, -1, dtype=np.int32)[:, None], 1)
 
@@ -239,7 +218,7 @@ def _first_found(words: Int[Array, "word batch"], capacity: int) -> Int[Array, "
     return lax.scan(following, jnp.full(words.shape[1], -1, jnp.int32), length=capacity)[1]
 
 
-@_stage
+@stage
 def _pick(x: Array, places: Int[Array, "... batch"]) -> Array:
     """Each game's own entries, counting through all axes of `x` but the last."""
     batch = x.shape[-1]
@@ -256,7 +235,7 @@ def _weights(minors: list[Tables], n: int, own: Array, other: Array) -> Float[Ar
         starts.append(np.zeros((comb(n, k), n), np.int32))
         np.put_along_axis(starts[-1], _subsets(n, k), offset + _without(n, k) * level.shape[1], 1)
         offset += level.shape[0] * level.shape[1]
-    start = _stage(_take)(jnp.concatenate(starts).ravel(), own[:, None] * n + np.arange(n, dtype=np.int32)[:, None])
+    start = stage(_take)(jnp.concatenate(starts).ravel(), own[:, None] * n + np.arange(n, dtype=np.int32)[:, None])
     sizes = jnp.abs(_pick(_in_words([zeros, *minors]), start + other[:, None]))
     return sizes / sizes.sum(1, keepdims=True)
 
@@ -273,12 +252,12 @@ def enumerate_generic(A: Float[Array, "n m batch"], B: Float[Array, "n m batch"]
     """Equilibria in order of support size. A game with -inf is doubtful, and only its strict pure ones are listed."""
     n, m, _ = A.shape
     largest = largest_support(n, m)
-    finite = jnp.maximum(jnp.abs(A), jnp.abs(B)).max(0).max(0) < 1e300  # So that differences are finite too.
+    finite = ((jnp.abs(A) < 1e300) & (jnp.abs(B) < 1e300)).all(0).all(0)  # So that differences are finite too.
     (row_minors, row_signs), (column_minors, column_signs) = _side(B, largest), _side(A.swapaxes(0, 1), largest)
     verdicts = _in_words([_verdict(row_signs[k], column_signs[k], k + 1, finite) for k in range(largest)])
     words = _pack(verdicts)
     places, size = _first_found(words, capacity), _fold(jnp.sum, lax.population_count(words))
-    row, column, row_within, column_within = _stage(_take)(jnp.asarray(_numbers(n, m, largest)), places, 1)
+    row, column, row_within, column_within = stage(_take)(jnp.asarray(_numbers(n, m, largest)), places, 1)
     return Generic(
         _weights(row_minors, n, row, column_within),
         _weights(column_minors, m, column, row_within),

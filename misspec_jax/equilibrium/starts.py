@@ -4,7 +4,6 @@ A start's atoms are best replies to scattered points, so they begin on peaks, an
 reach unstable equilibria as readily as stable ones.
 """
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -3,7 +3,7 @@
 Every array here has the batch of parameter values along its last axis, where the compiler can vectorise over it.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..bimatrix import enumerate_generic, largest_support
-from ..numerics.control import Care, care
+from ..numerics.control import Care, care, once, stage
 from ..numerics.distributions import weigh
 from ..numerics.linear import finite
 from ..numerics.spaces import Params
@@ -30,6 +30,8 @@ from .survey import audit_widely
 
 Table = Float[Array, "row column *batch"]
 Weights = Float[Array, "slot point *batch"]
+
+_SHORT = 8
 
 
 class Tables(NamedTuple):
@@ -83,23 +85,40 @@ class Listing(NamedTuple):
 
 def _mean(weights: Weights, values: Float[Array, "point ... batch"]) -> Array:
     spread_out = weights.reshape(*weights.shape[:2], *[1] * (values.ndim - 2), -1)
-    return _total(spread_out * values, 1)
+    return _fold(jnp.add, spread_out * values, 1)
 
 
-def _total(terms: Array, axis: int) -> Array:
+def _fold(operation: Any, terms: Array, axis: int) -> Array:
     """Written out when short, so that it fuses with its neighbours."""
-    parts = jnp.unstack(terms, axis=axis) if terms.shape[axis] <= 8 else [terms.sum(axis)]
-    return sum(parts[1:], parts[0])
+    return (
+        reduce(operation, jnp.unstack(terms, axis=axis))
+        if terms.shape[axis] <= _SHORT
+        else operation.reduce(terms, axis)
+    )
 
 
-def _expected(table: Table, rows: Weights, columns: Weights) -> Array:
-    return _total(weigh(rows, _total(weigh(columns[:, None], table), 2)), 1)
+def _against(table: Table, columns: Weights) -> Weights:
+    return _fold(jnp.add, weigh(columns[:, None], table), 2)
+
+
+def _span(table: Table) -> Array:
+    return _fold(jnp.maximum, _fold(jnp.maximum, finite(table), 0), 0) + _fold(
+        jnp.maximum, _fold(jnp.maximum, -finite(table), 0), 0
+    )
 
 
 def _regret(table: Table, own: Weights, other: Weights) -> Array:
-    values = _total(weigh(other[:, None], table), 2)
-    top, worst = values.max(1), jnp.where(own > 0, values, jnp.inf).min(1)
-    return jnp.where(top > worst, (top - worst) / jnp.ptp(finite(table), (0, 1)), 0)
+    values = _against(table, other)
+    top, worst = _fold(jnp.maximum, values, 1), _fold(jnp.minimum, jnp.where(own > 0, values, jnp.inf), 1)
+    return jnp.where(top > worst, (top - worst) / once(_span(table)), 0)
+
+
+def _reordered(places: Int[Array, "slot batch"], x: Array) -> Array:
+    """A gather does not vectorise, so a short list is reordered by selects."""
+    places = places.reshape(len(places), *[1] * (x.ndim - 2), -1)
+    if len(x) > _SHORT:
+        return jnp.take_along_axis(x, places, 0, mode="promise_in_bounds")
+    return reduce(lambda chosen, k: jnp.where(places == k, x[k], chosen), range(1, len(x)), x[:1])
 
 
 def _anchor(problem: Problem, weights: tuple[Array, ...]) -> Anchor:
@@ -116,12 +135,13 @@ def describe(problem: Problem, tables: Tables, listing: Listing) -> tuple[Found,
     size = jnp.where(status < int(Status.INTEGRATION), jnp.minimum(listing.size, capacity), 0)
     keys = [key for w, k in zip(listing.weights, tables.keys, strict=True) for key in jnp.unstack(_mean(w, k), axis=1)]
     places = order_by(keys, np.arange(capacity)[:, None] < size)
-    weights = tuple(jnp.take_along_axis(w, places[:, None], 0, mode="promise_in_bounds") for w in listing.weights)
-    sign, sets = jax.tree.map(
-        lambda x: jnp.take_along_axis(x, places, 0, mode="promise_in_bounds"), (listing.sign, listing.sets)
+    weights, sign, sets = stage(partial(jax.tree.map, partial(_reordered, places)))(
+        (listing.weights, listing.sign, listing.sets)
     )
     regrets = _regret(tables.payoffs[0], *weights), _regret(tables.payoffs[1].swapaxes(0, 1), *weights[::-1])
-    stability = mixed_stability(problem, jnp.stack([_total((w > 0).astype(jnp.int32), 1) for w in weights]), sign)
+    stability = mixed_stability(
+        problem, jnp.stack([_fold(jnp.add, (w > 0).astype(jnp.int32), 1) for w in weights]), sign
+    )
     yes, zero = jnp.ones(sign.shape, bool), jnp.zeros(sign.shape)
     shared = dict(
         stability=stability, regular=yes, isolated=yes, unique_belief=yes, component=jnp.indices(sign.shape)[0]
@@ -139,8 +159,10 @@ def describe(problem: Problem, tables: Tables, listing: Listing) -> tuple[Found,
             listed = jax.tree.map(lambda x: jnp.broadcast_to(x, (capacity, *x.shape)), points)
             shown = None if points is None else own if mixed is None else _mean(own, mixed)
             fields |= dict(zip(names, (listed, shown, jax.tree.map(partial(_mean, own), means)), strict=True))
-        books = {name: _expected(table, *weights) for name, table in tables.books[seat].items()}
-        scale = jnp.ptp(finite(tables.books[seat]["divergence"]), (0, 1))
+        books = {
+            k: _fold(jnp.add, weigh(weights[0], _against(x, weights[1])), 1) for k, x in tables.books[seat].items()
+        }
+        scale = once(_span(tables.books[seat]["divergence"]))
         return Equilibrium(
             **fields,
             **books,
@@ -158,10 +180,18 @@ def describe(problem: Problem, tables: Tables, listing: Listing) -> tuple[Found,
 
 def search_tables(problem: Problem, plan: Plan, tables: Tables) -> Found:
     """Complete unless there are ties, or supports too large to try, which it flags."""
+    tables = tables._replace(payoffs=stage(lambda x: x)(tables.payoffs))
     found, shape = enumerate_generic(*tables.payoffs, plan.capacity), tables.payoffs[0].shape[:2]
     doubt = Flag.DEGENERATE if largest_support(*shape) == min(shape) else Flag.UNRESOLVED
     listing = Listing((found.rows, found.columns), found.size, found.sign, jnp.where(found.doubtful, int(doubt), 0))
-    return describe(problem, tables, listing)[0]
+    result = describe(problem, tables, listing)[0]
+    # Minors near their tolerance give weights that are not exact enough.
+    regrets = [jnp.maximum(player.regret, player.fit_regret) for player in result.players]
+    loose = _fold(
+        jnp.maximum, (reduce(jnp.maximum, regrets) > 1e-12) & (np.arange(plan.capacity)[:, None] < result.size), 0
+    )
+    flags = result.flags | jnp.where(loose, int(doubt), 0)
+    return result._replace(flags=flags, status=status_of(flags, False))
 
 
 def as_batch(tree: Any) -> Any:

@@ -1,7 +1,8 @@
 """Control flow that stays cheap under `vmap`, and what is known while tracing."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool
 
 State = TypeVar("State")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
 def repeat(
@@ -45,6 +48,25 @@ def once(x: Array) -> Array:
     """`x`, computed once. XLA on a CPU repeats cheap arithmetic in every array that uses it, but never a division."""
     number = x.astype(float)
     return (number / jnp.where(jnp.isnan(number), number, 1)).astype(x.dtype)
+
+
+def stage(f: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile `f` apart from its neighbours.
+
+    XLA on a CPU ignores optimisation barriers, and would repeat the work inside each gather that reads it.
+    It cannot fuse across a branch, even one that is always taken.
+    """
+
+    @wraps(f)
+    def staged(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        run = jax.jit(lambda: f(*args, **kwargs))
+        if jax.default_backend() != "cpu":
+            return lax.optimization_barrier(run())
+        probe = jax.tree.leaves(args)[0].ravel()[0]
+        always = unvmap_any(~((probe > 2) & (probe * probe == 2)))
+        return lax.cond(always, run, lambda: jax.tree.map(jnp.zeros_like, run.eval_shape()))
+
+    return staged
 
 
 def take(batch: State, index: Any) -> State:
