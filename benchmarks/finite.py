@@ -42,9 +42,7 @@ def beside_quantecon(size, count):
     peer = min(peers, key=lambda peer: timed(peer)[0])
     mine, theirs = np.median([(timed(ours)[0] / count, timed(peer)[0] / few) for _ in range(ROUNDS)], axis=0) * 1e6
     name = peer.func.__name__.split("_")[0]
-    print(
-        f"{size} by {size}: {mine:.2f} us, {name} {theirs:.1f} us, {theirs / mine:.1f}x; first {first:.1f} s"
-    )
+    print(f"{size} by {size}: {mine:.2f} us, {name} {theirs:.1f} us, {theirs / mine:.1f}x; first {first:.1f} s")
 
 
 def large_models():

@@ -35,7 +35,7 @@ def test_weights_over_a_finite_space():
 @pytest.mark.parametrize(
     ("candidate", "message"),
     [
-        (dict(), "needs an `action`"),
+        (dict(), "Give an `action`"),
         (dict(action=99.0), "not in `actions`"),
         (dict(action=1.0, belief=[1.0, 2.0]), "shaped like"),
         (dict(actions=[1, 2], weights=[0.5, 0.6]), "summing to 1"),

@@ -14,8 +14,9 @@ from ..equilibrium.status import Coverage, Stability, Status
 from ..equilibrium.tables import named_leaves
 from ..numerics.errors import ModelError
 from ..problem.choosers import Problem
+from .fields import Tile
 from .points import Points
-from .tiles import Index, Tile, workers
+from .tiles import Index, workers
 
 if TYPE_CHECKING:
     import xarray as xr

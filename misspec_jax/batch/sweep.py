@@ -17,8 +17,9 @@ from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..problem.parameters import unknown
 from .dataset import Collector, to_dataset
+from .fields import Tile
 from .points import read_points
-from .tiles import Index, Runner, Tile
+from .tiles import Index, Runner
 
 if TYPE_CHECKING:
     import xarray as xr

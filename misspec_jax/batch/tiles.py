@@ -9,22 +9,17 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from ..bimatrix import work
-from ..equilibrium.derivative import attach
-from ..equilibrium.pipeline import Found, search
+from ..equilibrium.pipeline import search
 from ..equilibrium.plan import Plan, method
-from ..equilibrium.results import SHARED_FIELDS
-from ..equilibrium.slots import each_slot
 from ..equilibrium.solve import search_on_host
-from ..equilibrium.tables import named_leaves
 from ..equilibrium.tabular import search_tables, tabulate
-from ..numerics.control import Care
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
+from .fields import Tile, as_tile, point_tile, slopes_of
 from .points import Points
 
 # Full-width vectors, and small reductions as plain fused loops.
@@ -35,13 +30,6 @@ _CPU = {
 }
 
 Index = Int[np.ndarray, " point"]
-
-
-class Tile(NamedTuple):
-    """Results with the points along the last axis."""
-
-    summary: dict[str, Any]  # Each of shape (points,).
-    fields: dict[str, Any]  # Each of shape (slots, ..., points), NaN past the count.
 
 
 def workers() -> int:
@@ -67,68 +55,14 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
     return size * (128 if points > 8 * size else 1)
 
 
-def _slopes(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> list[dict[str, Any]]:
-    """Of each player's mean action and belief, in each slot."""
-
-    def of_slot(slot: Any, p: Params) -> list[dict[str, Any]]:
-        def means(*values: Array) -> list[dict[str, Any]]:
-            players = attach(problem, setting, slot[0], slot[1], {**p, **dict(zip(wrt, values, strict=True))})
-            return [{"d_action": player.action, "d_belief": player.belief} for player in players]
-
-        def along_wrt(parts: tuple[Array, ...]) -> Array:
-            flat = [x.reshape(*x.shape[: x.ndim - p[n].ndim], -1) for n, x in zip(wrt, parts, strict=True)]
-            return jnp.concatenate(flat, -1)
-
-        columns = jax.jacfwd(means, range(len(wrt)))(*(p[name] for name in wrt))
-        return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
-
-    if not wrt:
-        return [{} for _ in found.players]
-    rows, unpack = each_slot(of_slot, found[:2], dict(p), jnp.arange(len(found.players[0].regular)) < found.size)
-    return unpack(rows)
-
-
-def _by_player(values: list[Array | None], trailing: int) -> Array:
-    """Along a new axis after the slots, padded with NaN where the players' spaces differ."""
-    known = [x for x in values if x is not None]
-    rank = max(x.ndim for x in known)
-
-    def widened(x: Array) -> Array:
-        return jnp.expand_dims(x, tuple(range(x.ndim - trailing, rank - trailing)))
-
-    shape = np.max([widened(x).shape for x in known], axis=0)
-    blanks = [jnp.full(shape, jnp.nan, known[0].dtype) if x is None else widened(x) for x in values]
-    return jnp.stack([jnp.pad(x, [(0, n) for n in shape - x.shape], constant_values=jnp.nan) for x in blanks], 1)
-
-
-def as_tile(problem: Problem, found: Found, slopes: list[dict[str, Any]]) -> Tile:
-    """Of one point, or of several along the last axis."""
-    batch = found.size.shape
-
-    def blanked(x: Array) -> Array:
-        padded = x if x.dtype == float else x.astype(jnp.float32)  # Only a float can be NaN.
-        return jnp.where(np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1)) < found.size, padded, jnp.nan)
-
-    values = [vars(player) | own for player, own in zip(found.players, slopes, strict=True)]
-    each = [{name: blanked(x) for item in own.items() for name, x in named_leaves(*item)} for own in values]
-    leaves = dict(each[0])
-    for name in {name for own in each for name in own if problem.is_game and name not in SHARED_FIELDS}:
-        leaves[name] = _by_player([own.get(name) for own in each], len(batch) + name.startswith("d_"))
-    return Tile({"count": found.size, "status": found.status, "coverage": found.coverage, "flags": found.flags}, leaves)
-
-
-def _point(problem: Problem, setting: Care, wrt: tuple[str, ...], found: Found, p: Params) -> Tile:
-    return as_tile(problem, found, _slopes(problem, setting, wrt, found, p))
-
-
 def _tile(problem: Problem, plan: Plan, wrt: tuple[str, ...], fixed: Params, swept: Params, effort: Array) -> Tile:
     def each(f: Callable[..., Any], *batched: Any) -> Any:
         return jax.vmap(lambda values, rest: f(*rest, {**fixed, **values}), (0, -1), -1)(swept, batched)
 
     if not problem.is_bimatrix:
-        return each(lambda p: _point(problem, plan.care, wrt, search(problem, plan, p, effort), p))
+        return each(lambda p: point_tile(problem, plan.care, wrt, search(problem, plan, p, effort), p))
     found = search_tables(problem, plan, each(partial(tabulate, problem, plan.care)))
-    return as_tile(problem, found, each(partial(_slopes, problem, plan.care, wrt), found))
+    return as_tile(problem, found, each(partial(slopes_of, problem, plan.care, wrt), found))
 
 
 class Runner(NamedTuple):
@@ -156,7 +90,7 @@ class Runner(NamedTuple):
 
     def on_host(self, plan: Plan, at: int) -> Tile:
         found = search_on_host(self.problem, plan, p := self.params(at))
-        tile = self.problem.program(_point, plan.care, self.wrt)(found, p)
+        tile = self.problem.program(point_tile, plan.care, self.wrt)(found, p)
         return jax.tree.map(lambda x: np.asarray(x)[..., None], tile)
 
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """The parameters that fit given actions best, and by how much others fall short (Esponda and Pouzo, section 2)."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +87,7 @@ def kl_gap(
 def _best_in(fits: BestFits, part: Any) -> float:
     problem, p = fits.site.problem, Lookup(fits.site.p)
     agent, domain = problem.agents[fits.seat], fits.domain
+    beliefs = cast(Space, agent.beliefs.space)
 
     def fit(t: Array) -> Array:
         return -agent.divergence(t, problem.plays(fits.actions, p), dict(p))
@@ -94,7 +95,8 @@ def _best_in(fits: BestFits, part: Any) -> float:
     def is_member(t: Array) -> Array:
         theta = agent.beliefs.point(t, p)
         with blame("among"):
-            return jnp.all(part(theta) if callable(part) else jnp.abs(part.coordinates(theta, p) - 0.5) <= 0.5 + 1e-12)
+            inside: Any = part(theta) if callable(part) else jnp.abs(part.coordinates(theta, p) - 0.5) <= 0.5 + 1e-12
+            return jnp.all(inside)
 
     def best(f: Any, over: Any) -> float:
         with care(Care(fits.site.plan.level, audit=False)):
@@ -112,7 +114,7 @@ def _best_in(fits: BestFits, part: Any) -> float:
 
     def inside(u: Array) -> Array:
         with blame("among"):
-            return agent.given.beliefs.coordinates(part.point(u, p), p).reshape(domain.dim)
+            return beliefs.coordinates(part.point(u, p), p).reshape(domain.dim)
 
     corners = jax.vmap(inside)(part.domain(p).grid(FINE_GRID))
     if ((corners.min(0) > 1) | (corners.max(0) < 0)).any():

@@ -105,7 +105,7 @@ def _mixtures(domain: Domain, kept: Kept, draws: Float[np.ndarray, "case draw"])
         atoms = np.flatnonzero(kept)[(places * (kept.sum() - 1e-9)).astype(int)] * 1.0
     else:
         atoms = kept[0] + places * (kept[1] - kept[0])
-    return Mixture(atoms, weights / weights.sum(1, keepdims=True))  # pyright: ignore[reportArgumentType]
+    return Mixture(atoms, weights / weights.sum(1, keepdims=True))
 
 
 def _justified(site: Site, seat: int, kept: list[Kept]) -> Kept:
@@ -121,7 +121,7 @@ def _justified(site: Site, seat: int, kept: list[Kept]) -> Kept:
     draws = np.clip(1.4 * rng.random((4 if finite else 1, _BATCH, sum(widths))) - 0.2, 0, 1)
     for first in np.cumsum([0, *widths[:-2]]):  # Half of the conjectures are pure.
         draws[:, ::2, first : first + _ATOMS] = 0
-    table, draws = np.vstack([scores(batch) for batch in draws]), np.vstack(draws)
+    table, draws = np.vstack([scores(batch) for batch in draws]), draws.reshape(-1, sum(widths))
     best = table.max(0)
     for k in np.flatnonzero(kept[seat] & (best < -1e-9)) if finite else range(len(best)):
         centre, radius = draws[table[:, k].argmax()], 0.3
@@ -167,5 +167,6 @@ def rationalizable(model: Solvable, *, params: Mapping[str, Any] | None = None) 
     for agent, own in zip(problem.agents, kept, strict=True):
         finite = agent.actions.domain.is_finite
         points = jax.device_get(agent.actions.points(np.flatnonzero(own)[:, None] * 1.0 if finite else own, site.p))
-        sets.append(Rationalizable(*((points, None, None) if finite else (None, *points)), coverage, converged))
+        low, high = (None, None) if finite else points
+        sets.append(Rationalizable(points if finite else None, low, high, coverage, converged))
     return tuple(sets) if problem.is_game else sets[0]

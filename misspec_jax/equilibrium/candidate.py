@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..numerics.control import is_traced
@@ -43,7 +44,7 @@ def read_mixture(side: Side, given: Given, p: Params) -> Mixture:
         return mixture(0)
     if point is not None and (points is not None or weights is not None):
         raise ModelError(f"Give either one `{name}` or a mixture of `{name}s` with weights, not both.")
-    example = space.point(np.zeros(domain.dim), p)  # pyright: ignore[reportArgumentType]
+    example = space.point(jnp.zeros(domain.dim), p)
     if point is None and points is None and domain.is_finite:
         points = side.points(domain.grid(0), p)
     try:

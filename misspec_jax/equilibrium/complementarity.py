@@ -95,7 +95,7 @@ def from_complementarity(problem: Problem, method: Method, capacity: int, p: Par
 
     def add_batch(batch: Array, state: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
         so_far, latest = state
-        new = Candidates(*jax.vmap(propose)(starts[batch], np.arange(_BATCH) % 2), so_far.flags)
+        new = Candidates(*jax.vmap(propose)(starts[batch], jnp.arange(_BATCH) % 2), so_far.flags)
         merged = distinct(concatenate([so_far, new], method.slots), capacity)
         return merged, jnp.where(merged.found.sum() > so_far.found.sum(), batch + 1, latest)
 

@@ -62,7 +62,7 @@ def _places(problem: Problem, seat: int, sighting: Sighting, p: Params) -> tuple
 def _undefined(problem: Problem, seat: int, level: int, sighting: Sighting, p: Params) -> ModelError:
     given, places = problem.agents[seat].given, _places(problem, seat, sighting, p)
     with care(Care(level, audit=False)):
-        faults = jax.jit(jax.vmap(lambda x, p: _faults(given, *x, p), (0, None)))(places, p)
+        faults = jax.jit(jax.vmap(lambda x, p: _faults(given, x[0], x[1], p), (0, None)))(places, p)
     otherwise = _BAD_RULE if isinstance(problem.choices[seat], Rule) else "An objective is NaN at {}."
     message, at = next(((m, where.argmax()) for m, where in faults.items() if where.any()), (otherwise, 0))
     theta, a = take(places, at)

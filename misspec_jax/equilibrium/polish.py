@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ def _has_collapsed(mixture: Mixture) -> Bool[Array, ""]:
     return twins.any() | (used & (mixture.weights < 1e-10)).any()
 
 
-def scaled_system(local: Local, rows: Bool[Array, " n"], columns: Bool[Array, " n"]) -> tuple[Array, Array]:
+def scaled_system(local: Local, rows: Bool[Any, " n"], columns: Bool[Any, " n"]) -> tuple[Any, Any]:
     """Each condition against its own largest slope, unless that is mere rounding beside its chooser's others."""
     xp = local.residual.__array_namespace__()
     matrix, residual = xp.where(rows[:, None] & columns, local.matrix, 0), xp.where(rows, local.residual, 0)

@@ -97,7 +97,7 @@ def scatter(problem: Problem, method: Method, generic: bool = True) -> Seeds:
         else:
             points = atoms(domain, slots, 100 * i)[index % EXHAUSTIVE]
         weights = (0.1 + rng.exponential(size=(count, slots))) * (np.arange(slots) < sizes[:, i, None])
-        return Mixture(points, weights / weights.sum(1, keepdims=True))  # pyright: ignore[reportArgumentType]
+        return Mixture(points, weights / weights.sum(1, keepdims=True))
 
     choosers = range(len(problem.choosers))
     profile = tuple(map(mixture, choosers))

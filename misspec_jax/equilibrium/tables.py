@@ -83,8 +83,8 @@ def frame(stacked: Any, count: int) -> "pd.DataFrame":
     import pandas as pd
 
     if stacked.players[0] is not stacked:
-        each = pd.concat({seat: frame(player, count) for seat, player in enumerate(stacked.players)}, names=["player"])
-        return each.swaplevel().sort_index()
+        each = pd.concat({seat: frame(player, count) for seat, player in enumerate(stacked.players)})
+        return each.rename_axis(["player", "equilibrium"]).swaplevel().sort_index()
     columns = {}
     for field in sorted(fields(stacked), key=lambda f: f.name not in ("action", "belief")):
         for name, leaf in named_leaves(field.name, getattr(stacked, field.name)):

@@ -67,7 +67,7 @@ def tabulate(problem: Problem, setting: Care, p: Params) -> Tables:
         error, flags = audit_widely(problem, p, max(map(len, grids)))
     outcomes = [[outcome(k, k, ACTION_FIELDS), outcome(k, problem.statistician(k), BELIEF_FIELDS)] for k in seats]
     spaces = [(a.given.actions, o[0][2]) for a, o in zip(problem.agents, outcomes, strict=True)]
-    spaces += [(problem.agents[0].given.beliefs, outcomes[0][1][2])]
+    spaces += [(problem.agents[0].given.beliefs or spaces[0][0], outcomes[0][1][2])]
     keys = [jax.vmap(space.flatten)(means) for space, means in spaces[:2]]
     defined = (payoffs[0] < jnp.inf) & (payoffs[1] < jnp.inf) & problem.is_valid(p)
     return Tables(payoffs, books, outcomes, keys, error, flags | flag(Flag.INVALID, ~defined))
@@ -134,7 +134,7 @@ def describe(problem: Problem, tables: Tables, listing: Listing) -> tuple[Found,
     status = status_of(flags, False)
     size = jnp.where(status < int(Status.INTEGRATION), jnp.minimum(listing.size, capacity), 0)
     keys = [key for w, k in zip(listing.weights, tables.keys, strict=True) for key in jnp.unstack(_mean(w, k), axis=1)]
-    places = order_by(keys, np.arange(capacity)[:, None] < size)
+    places = order_by(keys, jnp.arange(capacity)[:, None] < size)
     weights, sign, sets = stage(partial(jax.tree.map, partial(_reordered, places)))(
         (listing.weights, listing.sign, listing.sets)
     )
@@ -181,7 +181,7 @@ def describe(problem: Problem, tables: Tables, listing: Listing) -> tuple[Found,
 def search_tables(problem: Problem, plan: Plan, tables: Tables) -> Found:
     """Complete unless there are ties, or supports too large to try, which it flags."""
     tables = tables._replace(payoffs=stage(lambda x: x)(tables.payoffs))
-    found, shape = enumerate_generic(*tables.payoffs, plan.capacity), tables.payoffs[0].shape[:2]
+    found, shape = enumerate_generic(tables.payoffs[0], tables.payoffs[1], plan.capacity), tables.payoffs[0].shape[:2]
     doubt = Flag.DEGENERATE if largest_support(*shape) == min(shape) else Flag.UNRESOLVED
     listing = Listing((found.rows, found.columns), found.size, found.sign, jnp.where(found.doubtful, int(doubt), 0))
     result = describe(problem, tables, listing)[0]

@@ -1,7 +1,7 @@
 """Local maximisation in unit coordinates. It works on derivatives, so the optimum is found to rounding error."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ ROUNDING = 4e-16
 _MOST_STEPS = 300
 
 
-def room(u: Float[Array, "..."]) -> Float[Array, "..."]:
+def room(u: Float[Any, "..."]) -> Float[Any, "..."]:
     """The distance to the nearest bound. Steps are measured against it, as they are short beside a barrier."""
     return np.minimum(u, 1 - u) if isinstance(u, np.ndarray) else jnp.minimum(u, 1 - u)
 

@@ -33,7 +33,7 @@ def _shortfalls(problem: Problem, seat: int, level: int, resolution: int, p: Par
 
     atoms = np.stack([agent.beliefs.domain.scatter(32, seed) for seed in (0, 1)], 1)
     shares = np.tile([0, 0.3], 16)
-    plays = tuple(jax.vmap(pure)(side.domain.scatter(32, 2 + i)) for i, side in enumerate(agent.everyone))
+    plays = tuple(jax.vmap(pure)(jnp.asarray(side.domain.scatter(32, 2 + i))) for i, side in enumerate(agent.everyone))
     with care(Care(level, audit=False)):
         return jax.vmap(against)(Mixture(jnp.asarray(atoms), jnp.stack([1 - shares, shares], 1)), plays)
 

@@ -16,8 +16,8 @@ from ..numerics.domain import Point
 class Mixture(NamedTuple):
     """Atoms in unit coordinates. A slot that is not used has weight 0 and repeats a used atom."""
 
-    atoms: Float[Array, "slot dim"]
-    weights: Float[Array, " slot"]
+    atoms: Float[Any, "slot dim"]  # JAX arrays, or NumPy ones on the host.
+    weights: Float[Any, " slot"]
 
     def average(self, f: Callable[[Point], Scalar]) -> Scalar:
         if len(self.weights) == 1:

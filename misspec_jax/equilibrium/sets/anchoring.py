@@ -22,7 +22,7 @@ from .site import Site, snapped, trimmed
 from .steps import features
 from .witness import justify
 
-Mask = Bool[np.ndarray, " n"]
+Mask = Bool[Any, " n"]
 _SHIFT, _FLAT = 1e-4, 1e-7
 
 
@@ -41,15 +41,14 @@ def _local(site: Site, profile: Profile, step: Any = 0) -> tuple[Profile, Kinks,
 
 def _solve(site: Site, profile: Profile, rows: Mask, columns: Mask) -> Profile | None:
     """The nearest profile at which all the conditions hold."""
-    step, error = 0, np.inf
+    local, error = _local(site, profile)[2], np.inf
     for _ in range(8):
-        profile, _, local = _local(site, profile, step)
         matrix, residual = scaled_system(local, rows, columns)
         before, error = error, np.abs(residual).max()
         if not np.isfinite(matrix).all() or not error < before / 2 or error < 1e-15:
             break
-        step = np.linalg.lstsq(matrix, residual, rcond=_FLAT)[0] * columns
-    inside = all((m.weights >= 0).all() for m in profile) and (room(local.position)[columns] >= 0).all()  # pyright: ignore[reportPossiblyUnboundVariable]
+        profile, _, local = _local(site, profile, np.linalg.lstsq(matrix, residual, rcond=_FLAT)[0] * columns)
+    inside = all((m.weights >= 0).all() for m in profile) and (room(local.position)[columns] >= 0).all()
     return profile if error < 1e-12 and inside else None
 
 
@@ -57,8 +56,8 @@ def _independent(matrix: np.ndarray) -> np.ndarray:
     """The indices of a largest set of independent columns."""
     from scipy.linalg import qr
 
-    triangle, order = qr(matrix, mode="r", pivoting=True)
-    return np.sort(order[: (np.abs(np.diag(triangle)) > _FLAT).sum()])  # pyright: ignore
+    factors: Any = qr(matrix, mode="r", pivoting=True)
+    return np.sort(factors[1][: (np.abs(np.diag(factors[0])) > _FLAT).sum()])
 
 
 def _is_equilibrium(site: Site, profile: Profile | None) -> bool:
@@ -88,7 +87,7 @@ def anchor(site: Site, profile: Profile, tied: list[Bool[np.ndarray, " slot"]]) 
         return profile, None
 
     def unmarked(given: Profile) -> Profile:
-        return tuple(Mixture(m.atoms, np.where(t, 0, m.weights)) for m, t in zip(given, tied, strict=True))  # pyright: ignore
+        return tuple(Mixture(m.atoms, np.where(t, 0, m.weights)) for m, t in zip(given, tied, strict=True))
 
     exact = _solve(site, marked, rows, columns)
     moves = []

@@ -47,7 +47,7 @@ def deviations(domain: Domain, own: Mixture) -> Deviations:
     mains, targets = np.tile(main, (len(grid) + len(atoms), 1)), np.vstack([grid, atoms])
     steps = np.stack([_directions(domain, u) for u in atoms])
     beside = atoms[:, None] + EDGE * steps
-    steps *= ((beside >= 0) & (beside <= 1)).all(-1, where=domain.continuous)[..., None]
+    steps *= np.all((beside >= 0) & (beside <= 1), -1, where=domain.continuous, keepdims=True)
     bases, steps = np.repeat(atoms, steps.shape[1], 0), steps.reshape(-1, domain.dim)
     spare = np.tile(main, (SPARE * (not domain.is_finite), 1))
     base = np.vstack([bases, mains, atoms, spare])

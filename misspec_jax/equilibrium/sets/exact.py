@@ -19,7 +19,8 @@ from .site import Site
 _MOST_ANCHORED = 64  # Points of both choosers. In larger games an equilibrium with ties gets no derivatives.
 
 
-def tables_at(site: Site) -> Tables:
+def tables_at(site: Site) -> Any:
+    """`Tables`, of NumPy arrays."""
     return site.run(tabulate, site.plan.care)()
 
 
@@ -33,7 +34,9 @@ def _by_actions(found: Extremes) -> tuple[Extremes, np.ndarray]:
     member = group == np.arange(len(first))[:, None]
     centres = member @ found.columns / member.sum(1, keepdims=True)
     always = ~(member @ ~found.row_replies)
-    merged = Extremes(*(x[first] for x in found[:-1]), found.complete)._replace(columns=centres, row_replies=always)
+    merged = Extremes._make([*(x[first] for x in found[:-1]), found.complete])._replace(
+        columns=centres, row_replies=always
+    )
     return merged, member.sum(1) == 1
 
 
@@ -66,7 +69,7 @@ def _sets(problem: Problem, tables: Any, found: Extremes, unique: np.ndarray) ->
     fragile = (not problem.is_game) & ((found.columns > 0) & np.isinf(tables.payoffs[1]).any(0)).any(1)
     decided, stability = ~regular | fragile, np.zeros(len(regular), int)
     for k in np.flatnonzero(decided & isolated & (not problem.is_game)):
-        stability[k] = _drift_verdict(*tables.payoffs, found.rows[k], found.column_replies[k])
+        stability[k] = _drift_verdict(tables.payoffs[0], tables.payoffs[1], found.rows[k], found.column_replies[k])
     known = isolated & (found.complete | regular)
     component = np.where(isolated & ~known, -1, found.component)
     return dict(
@@ -112,7 +115,7 @@ def enumerate_exactly(site: Site) -> Found:
         padded(w, (d.levels[0],)) for w, d in zip((found.rows, found.columns), problem.domains, strict=True)
     )
     flags = np.asarray(0 if size or found.complete else int(Flag.UNRESOLVED))
-    listing: Any = Listing(weights, np.asarray(size), padded(found.sign), flags, jax.tree.map(padded, sets))  # pyright: ignore
+    listing = Listing._make([weights, np.asarray(size), padded(found.sign), flags, jax.tree.map(padded, sets)])
     result, places = site.run(_described)(tables, listing)
     result = result._replace(coverage=np.asarray(int(Coverage.ENUMERATED if found.complete else Coverage.SAMPLED)))
     if site.p and not found.sign.all() and sum(tables.payoffs[0].shape) <= _MOST_ANCHORED:

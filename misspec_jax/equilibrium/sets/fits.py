@@ -56,7 +56,7 @@ def _climbs(problem: Problem, seat: int, p: Params, actions: Profile, starts: Ar
     def lean(t: Point) -> Array:
         return tilt.along @ t - weigh(tilt.weights, gains(problem, seat, p, actions, pure(t), tilt.deviations)[0]).sum()
 
-    fits, leans = (spread(jax.vmap(g)(domain.scatter(16))) for g in (fit, lean))
+    fits, leans = (spread(jax.vmap(g)(jnp.asarray(domain.scatter(16)))) for g in (fit, lean))
 
     def stage(points: Array, strength: Array) -> tuple[Array, Array]:
         force = jnp.where(leans > 0, strength * jnp.where(fits > 0, fits, 1) / leans, 0)
@@ -64,7 +64,7 @@ def _climbs(problem: Problem, seat: int, p: Params, actions: Profile, starts: Ar
         moved = jax.vmap(lambda t: climb_many(lambda t: fit(t) + weigh(force, lean(t)), domain, t, active)[0])(points)
         return moved, moved
 
-    path = jnp.concatenate([starts[None], lax.scan(stage, starts, _FADING)[1]])
+    path = jnp.concatenate([starts[None], lax.scan(stage, starts, jnp.asarray(_FADING))[1]])
     return path, jax.vmap(jax.vmap(fit))(path)
 
 

@@ -54,7 +54,7 @@ def mixture(atoms: Any, weights: Any = (1.0,)) -> Mixture:
     """With the used atoms only, in ascending order."""
     weights = np.asarray(weights, float)
     atoms, weights = np.asarray(atoms, float).reshape(len(weights), -1)[weights > 0], weights[weights > 0]
-    order: Any = np.lexsort(atoms.round(8).T[::-1])
+    order = np.lexsort(atoms.round(8).T[::-1])
     return Mixture(atoms[order], weights[order] / weights.sum())
 
 
@@ -64,8 +64,7 @@ def trimmed(profile: Profile) -> Profile:
 
 def padded(given: Mixture, slots: int) -> Mixture:
     extra = slots - len(given.weights)
-    parts: Any = np.vstack([given.atoms, *[given.atoms[:1]] * extra]), np.append(given.weights, np.zeros(extra))
-    return Mixture(*parts)
+    return Mixture(np.vstack([given.atoms, *[given.atoms[:1]] * extra]), np.append(given.weights, np.zeros(extra)))
 
 
 def shaped(given: Mixture, domain: Domain) -> Mixture:

@@ -42,11 +42,10 @@ def least_worst(table: Table) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = table.shape
     # The solver's tolerance is absolute, and at its tightest still wider than ours.
     bounded = np.hstack([1e3 * table.T, -np.ones((columns, 1))])
-    limits, ranges = dict(A_ub=bounded, b_ub=np.zeros(columns)), [(0, None)] * rows + [(None, None)]
-    total = dict(A_eq=[[1] * rows + [0]], b_eq=[1])
+    cost, ranges = np.append(np.zeros(rows), 1), [(0, None)] * rows + [(None, None)]
     tight = dict(primal_feasibility_tolerance=1e-10, dual_feasibility_tolerance=1e-10)
     for options in (tight, {}):
-        result: Any = linprog([0] * rows + [1], **limits, **total, bounds=ranges, options=options)
+        result: Any = linprog(cost, bounded, np.zeros(columns), [1 - cost], [1], ranges, options=options)
         if result.success:
             weights = np.maximum(result.x[:-1], 0)
             return weights / weights.sum(), np.maximum(-result.ineqlin.marginals, 0)
