@@ -4,10 +4,12 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_close, column
+from scipy import ndimage
 
 import misspec_jax as mj
 
 PARTNERS = mj.models.effort_game()
+TRIO = mj.Game.from_payoffs(*(lambda p, i=i: p["u"][i] for i in range(3)), params={"u": np.zeros((3, 2, 2, 2))})
 THREE = dict(cost=9, returns=8, ability=0.75, self_image=3.65)
 
 
@@ -108,7 +110,7 @@ def test_three_player_coordination():
     """Everyone gains v_a if all pick a. Mixing needs v_0 x^2 = v_1 (1 - x)^2; a lone deviator ties, at 0."""
     payoffs = np.zeros((2, 2, 2))
     payoffs[0, 0, 0], payoffs[1, 1, 1] = 1, 4
-    found = mj.solve(mj.Game.from_payoffs(payoffs, payoffs, payoffs))
+    found = mj.solve(TRIO, {"u": [payoffs] * 3})
     assert found.status == mj.Status.OK
     assert_close(column(found, "action"), [[0] * 3, [1 / 3] * 3, [1] * 3])
     assert column(found, "stability").tolist() == [1, -1, 1]
@@ -116,11 +118,10 @@ def test_three_player_coordination():
 
 def test_three_player_games_do_not_depend_on_the_order_of_players_or_on_units():
     tables = np.random.default_rng(0).random((8, 3, 2, 2, 2))
-    game = mj.Game.from_payoffs(*(lambda p, i=i: p["u"][i] for i in range(3)), params={"u": tables[0]})
     for table in tables:
-        found = mj.solve(game, {"u": table})
+        found = mj.solve(TRIO, {"u": table})
         turned = mj.solve(
-            game, {"u": table[[1, 2, 0]].transpose(0, 2, 3, 1) * np.reshape([1e6, 1, 1e-6], (3, 1, 1, 1))}
+            TRIO, {"u": table[[1, 2, 0]].transpose(0, 2, 3, 1) * np.reshape([1e6, 1, 1e-6], (3, 1, 1, 1))}
         )
         assert found.status == turned.status == mj.Status.OK
         assert len(found) % 2 == 1
@@ -132,11 +133,43 @@ def test_a_segment_of_equilibria_among_three_players_is_listed_by_its_ends():
     """Player 0 is indifferent. Players 1 and 2 both pick 0 only if her weight on 1 is between 1/4 and 2/3."""
     x, y, z = np.indices((2, 2, 2))
     tables = (y + z) * (2 * x - 1) * (y - z), y * (1 / 4 - x) - 0.1 * y * z, z * (x - 2 / 3) - 0.1 * y * z
-    found = mj.solve(mj.Game.from_payoffs(*tables))
+    found = mj.solve(TRIO, {"u": np.array(tables)})
     quiet = [each for each in found if each.action[1] == each.action[2] == 0]
     assert found.status == mj.Status.OK
     assert_close([each.action[0] for each in quiet], [1 / 4, 2 / 3])
     assert quiet[0].component == quiet[1].component
+
+
+@pytest.mark.parametrize("case", [27, 37, 53, 69, 80, *range(8)])
+def test_three_player_games_with_ties_agree_with_a_grid(case):
+    """Every patch of near-equilibria that holds an exact one is one component. The first five are the hardest."""
+    tables = np.random.default_rng(5).integers(0, 3, (120, 3, 2, 2, 2))[case]
+    x = np.linspace(0, 1, 121)
+    mix, regret = np.stack([1 - x, x], 1), np.zeros((121,) * 3)
+    for i, table in enumerate(tables):
+        lead = np.expand_dims(mix @ np.diff(table, axis=i).squeeze() @ mix.T, i)
+        own = np.moveaxis(x[:, None, None], 0, i)
+        regret = np.maximum(regret, np.maximum(lead * (1 - own), -lead * own))
+    patches = ndimage.label(regret < 2.1 / 120, np.ones((3, 3, 3)))[0]
+    found = mj.solve(TRIO, {"u": tables})
+    ours = patches[*np.round(column(found, "action") * 120).astype(int).T]
+    assert found.status == mj.Status.OK
+    assert set(patches[regret < 1e-12]) <= set(ours) - {0}
+    assert len(set(zip(ours, column(found, "component"), strict=True))) == len(set(ours))
+
+
+def test_a_larger_table_is_searched_without_trying_every_support():
+    """In a pure coordination game on the diagonal, each set of actions is the support of one symmetric equilibrium."""
+    payoffs = np.zeros((4, 4, 4))
+    payoffs[*np.diag_indices(4, 3)] = [1, 4, 9, 16]
+    noise = 1e-9 * np.random.default_rng(0).random((3, 4, 4, 4))
+    found = mj.solve(mj.Game.from_payoffs(*(payoffs + noise)))
+    weights = [
+        x for x, y, z in column(found, "weights") if np.allclose(x, y, atol=1e-6) and np.allclose(x, z, atol=1e-6)
+    ]
+    assert found.coverage == mj.Coverage.SAMPLED
+    assert len({tuple(x > 1e-3) for x in weights}) == 15
+    assert min(np.abs(x - np.array([12, 6, 4, 3]) / 25).max() for x in weights) < 1e-6
 
 
 @pytest.mark.parametrize(

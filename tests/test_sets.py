@@ -130,3 +130,37 @@ def test_every_arm_of_a_bandit_can_be_stuck_on_and_equal_arms_can_be_mixed():
     assert column(assert_solves(model, [0, 1, 2]), "isolated").all()
     assert_solves(model, [0, 2], {"means": [0.4, 0.2, 0.8]})  # No belief about arm 0 is as low as 0.2.
     assert column(assert_solves(model, [0, 1, 2], {"means": [0.5, 0.5, 0.8]}), "component").tolist() == [0, 0, 2]
+
+
+def test_beliefs_that_one_try_rules_out_give_two_equilibria_or_none():
+    """The best fit is 1 at a = 0, and 2 as soon as a = 1 is ever played."""
+    model = mj.Model(
+        truth=lambda a, p: dist.Uniform(0, 1 + a),
+        perceived=lambda theta, a, p: dist.Uniform(0, theta),
+        payoff=lambda a, y, p: p["sign"] * a * (y - 0.7),
+        actions=mj.Finite([0, 1]),
+        beliefs=mj.Interval(0.5, 3),
+        params={"sign": 1.0},
+    )
+    assert_close(column(assert_solves(model, [0, 1]), "belief"), [1, 2])
+    assert_solves(model, [], {"sign": -1})
+
+
+def test_a_continuum_along_a_kink():
+    """Each matches the other up to the effort of 1/2 that she would choose alone."""
+
+    def player(i):
+        return mj.Player(utility=lambda _, a, p: jnp.minimum(*a) - a[i] ** 2, actions=mj.Interval(0, 1))
+
+    found = mj.solve(mj.Game([player(0), player(1)]))
+    np.testing.assert_allclose(column(found, "action"), [[0, 0], [0.5, 0.5]], atol=1e-7)
+    assert column(found, "component").tolist() == [0, 0]
+
+
+def test_a_loop_is_listed_by_samples():
+    """The best reply to the best fit is a / sqrt(|a|^2 + 3/4), which fixes the origin and a circle of radius 1/2."""
+    model = reduced(follow, lambda t, a, p: t - a / jnp.sqrt(a @ a + 0.75), mj.Box(-1, [1, 1]), mj.Box(-2, [2, 2]))
+    found = mj.solve(model)
+    radii, isolated = np.linalg.norm(column(found, "action"), axis=1), column(found, "isolated")
+    np.testing.assert_allclose(radii, np.where(isolated, 0, 0.5), atol=1e-9)
+    assert (isolated.sum(), len(set(column(found, "component")))) == (1, 2)

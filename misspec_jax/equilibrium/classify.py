@@ -8,14 +8,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..numerics.domain import EDGE
-from ..numerics.linear import Matrix, finite, invert, restrict, roundness, value_and_jacobian
+from ..numerics.linear import Matrix, finite, invert, restrict, roundness, shortest_step, value_and_jacobian
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH, switches
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile
 from ..problem.parameters import shifted
 from .conditions import Kinks, Local, conditions, may_nudge
-from .plan import Plan
+from .plan import Plan, method
+from .polish import scaled_system
 from .status import Stability
 
 Mask = Bool[Array, " n"]
@@ -162,6 +163,9 @@ def classify(problem: Problem, plan: Plan, profile: Profile, kinks: Kinks, local
         regular = isolated & _is_two_sided(problem, profile, kinks, local, loose.inverse, free | weak, weak, p)
         split = jnp.where(loose.sign < 0, _repels_on_one_side(local, weak), int(Stability.UNDETERMINED))
         stability = jnp.where(loose.sound, jnp.where(held.stability == loose.stability, stability, split), 0)
+    if method(problem, plan).starts:  # Rounding error in place of a zero can make a singular system look sound.
+        firm = ~shortest_step(scaled_system(local, moves := free & ~weak, moves)[0], local.residual, moves)[1]
+        isolated, regular, stability = isolated & firm, regular & firm, stability * firm
     stability = jnp.where(held.sound, stability, int(Stability.UNDETERMINED))
     index = jnp.nan_to_num(held.sign).astype(int)
     underflows = _turns_on_rare_actions(problem, local, held.inverse, free & ~weak)

@@ -36,6 +36,7 @@ class Judged(NamedTuple):
     passed: Bool[Array, ""]
     stationary: Bool[Array, ""]
     sign: Int[Array, ""]
+    refutable: Bool[Array, ""]
     flags: Flags
 
 
@@ -69,7 +70,7 @@ def is_self_confirming(divergence: Array, scale: Any, error: Any) -> Bool[Array,
 
 
 def _is_refutable(problem: Problem, plan: Plan, profile: Profile, p: Params) -> Bool[Array, ""]:
-    """Whether one try of another action could rule out a belief from a finite set, however rare the try."""
+    """Whether one try of another action could rule a belief out, however rare the try."""
 
     def refutes(seat: int, i: int) -> Array:
         def fit(action: Array) -> Array:
@@ -78,7 +79,11 @@ def _is_refutable(problem: Problem, plan: Plan, profile: Profile, p: Params) -> 
         return (jax.vmap(fit)(problem.domains[seat].grid(plan.resolution)) == -jnp.inf).any()
 
     seats = range(len(problem.agents))
-    fitters = [i for i in range(len(seats), len(profile)) if not problem.domains[i].continuous.all()]
+    fitters = [
+        i
+        for i in range(len(seats), len(profile))
+        if not problem.domains[i].continuous.all() or "cliff" in problem.marks
+    ]
     return jnp.array([refutes(seat, i) for seat in seats for i in fitters], bool).any()
 
 
@@ -114,7 +119,8 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
         flags |= flag(Flag.DEGENERATE, jnp.array([s.tied & (s.gap <= s.noise) for s in standings[len(seats) :]]))
     flags = flags & ~flag(Flag.UNRESOLVED, ~optimal) | flag(Flag.UNDERFLOW, passed & character.underflows)
     flags |= flag(Flag.UNRESOLVED, ~passed & (plan.hasty | (optimal & (not plan.careful))))
-    stability = jnp.where(untied & ~_is_refutable(problem, plan, profile, p), character.stability, 0)
+    refutable = _is_refutable(problem, plan, profile, p)
+    stability = jnp.where(untied & ~refutable, character.stability, 0)
 
     def describe(seat: int) -> Equilibrium:
         i, zero = problem.statistician(seat), jnp.zeros(())
@@ -134,4 +140,6 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
         )
 
     anchor = Anchor(profile, kinks, character.free)
-    return Judged(tuple(map(describe, seats)), anchor, passed, character.stationary, character.sign, flags), standings
+    return Judged(
+        tuple(map(describe, seats)), anchor, passed, character.stationary, character.sign, refutable, flags
+    ), standings

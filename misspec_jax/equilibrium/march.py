@@ -145,8 +145,8 @@ def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar) -> _Ve
     left, sign, first, dead = state.left, state.sign, state.left.t < 0, node.value == -jnp.inf
     level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
     idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
-    # Where the objective is -inf, the drift is toward where it is not.
-    rising = jnp.where(dead, first | ((left.value == -jnp.inf) & (sign > 0)), node.drift > 0)
+    # Where the objective is -inf, the drift is toward where it is not: back at first, and then on to the far edge.
+    rising = jnp.where(dead, first | (left.value == -jnp.inf), node.drift > 0)
     rising = jnp.where(idle & first, node.slope > 0, rising)
     untested = first | level | (sign == 0)
     crossed = ~untested & ((rising != (sign > 0)) | (~dead & (node.drift == 0)))

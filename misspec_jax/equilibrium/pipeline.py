@@ -53,8 +53,10 @@ def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidat
 
 def _skips_a_root(problem: Problem, plan: Plan, candidates: Candidates, judged: Judged) -> Bool[Array, ""]:
     """Whether the drift jumped over zero, at a discontinuity of the model. The indices need not sum to 1 then."""
-    if problem.roughness < JUMPY or not all(plan.single) or method(problem, plan).starts:
+    if method(problem, plan).starts:
         return jnp.array(False)
+    if problem.roughness < JUMPY or not all(plan.single):  # The best fit jumps where a belief is ruled out.
+        return (candidates.found & judged.refutable).any()
     unexplained = candidates.found & ~judged.passed & judged.stationary
     return (candidates.found & ~judged.stationary).any() & ~unexplained.any()
 

@@ -56,12 +56,11 @@ def _advance(layout: Layout, profile: Profile, step: Vector) -> Profile:
     )
 
 
-def _has_collapsed(mixture: Mixture) -> Bool[Array, ""]:
-    """Whether a weight has vanished or two atoms have met, so that a smaller support is the one to try."""
+def has_twins(mixture: Mixture) -> Bool[Array, ""]:
+    """Whether two atoms have met, so that a smaller support is the one to try."""
     used = mixture.weights > 0
     close = jnp.abs(mixture.atoms[:, None] - mixture.atoms).max(-1) < 1e-6
-    twins = close & used & used[:, None] & np.tri(len(used), k=-1, dtype=bool)
-    return twins.any() | (used & (mixture.weights < 1e-10)).any()
+    return (close & used & used[:, None] & np.tri(len(used), k=-1, dtype=bool)).any()
 
 
 def scaled_system(local: Local, rows: Bool[Any, " n"], columns: Bool[Any, " n"]) -> tuple[Any, Any]:
@@ -70,6 +69,9 @@ def scaled_system(local: Local, rows: Bool[Any, " n"], columns: Bool[Any, " n"])
     matrix, residual = xp.where(rows[:, None] & columns, local.matrix, 0), xp.where(rows, local.residual, 0)
     blocks = zip(local.layout.split(xp.abs(matrix).max(1)), local.layout.split(xp.abs(residual)), strict=True)
     sizes = xp.concatenate([xp.maximum(x, 1e-6 * xp.maximum(x.max(), r)) for x, r in blocks if len(x)]) + 1e-300
+    # Indifference is a difference of values, and is no more exact than they are.
+    for part, values in zip(local.layout.weights, local.values, strict=True):
+        sizes += local.layout.mask(part) * 1e-3 * xp.nan_to_num(xp.abs(values), posinf=0).min()
     return matrix / sizes[:, None], residual / sizes
 
 
@@ -120,9 +122,12 @@ def polish(problem: Problem, start: Profile, p: Params, pin: Pin | None = None) 
         else:
             residual, full, singular = _pinned_step(local, state.profile, pin)
         size, moved = step_size(local.position, full), _advance(local.layout, state.profile, full)
-        failed = jnp.array([*map(_has_collapsed, moved), ~jnp.isfinite(size)]).any()
         stopped, misfit = (size < 1e-10) | ((size < 1e-8) & (size > state.size / 2)), jnp.abs(residual).max()
-        converged = stopped & ~failed & (misfit < 1e-7)
+        # If the conditions come to hold while a weight fades, there is a tie with an unused atom to locate.
+        lightest = jnp.stack([m.weights.min(where=m.weights > 0, initial=1) for m in moved]).min()
+        faded = lightest < jnp.where(misfit < 1e-7, 1e-14, 1e-10)
+        failed = jnp.array([*map(has_twins, moved), faded, ~jnp.isfinite(size)]).any()
+        converged = stopped & ~failed & (lightest > 1e-10) & (misfit < 1e-7)
         return select(state.finished, state, Polished(moved, size, stopped | failed, converged, misfit, singular))
 
     no = jnp.array(False)

@@ -19,7 +19,7 @@ from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile, pure, replaced
 from .candidates import Candidates, beats_all, canonical, concatenate, distinct
 from .plan import COARSE_GRID, Method, Plan
-from .polish import polish
+from .polish import has_twins, polish
 from .seeds import BATCH, Seeds, pick, scatter, supports_to_try
 from .status import Flag, flag
 
@@ -98,11 +98,12 @@ def from_starts(
     movers = [i for i in range(len(problem.choosers)) if not (cycle and i in finite)]
 
     def attempt(start: Profile) -> tuple[Profile, Array, Array]:
-        """The profile reached, whether it is a candidate, and whether it may lie on a continuum or a tangency."""
+        """The profile reached, whether it is a candidate, and whether it may be degenerate."""
         end = polish(problem, start, p)
         best = jnp.array([beats_all(problem, i, end.profile, p) for i in finite], bool)
+        apart = ~jnp.array([has_twins(mixture) for mixture in end.profile]).any()
         # Where this point of a continuum fails, another may pass.
-        loose = (end.singular & end.converged) | (~end.finished & (end.misfit < 1e-13) & best.all())
+        loose = (end.singular & end.converged) | (~end.converged & (end.misfit < 1e-12) & best.all() & apart)
         return end.profile, end.converged & best.all(), loose
 
     def unfinished(batch: Array, state: _Progress) -> Bool[Array, ""]:

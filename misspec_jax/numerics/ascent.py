@@ -159,8 +159,9 @@ def climb_many(f: Objective, domain: Domain, start: Point, active: ArrayLike = T
         moved = _Search(u, value, direction, jnp.ones(()), size, size < 1e-10, size < 1e-10)
         # A step that is cut short by a bound may fail. Going just as far as the first bound does not.
         shorter = jnp.where(reach.min() < old.length, reach.min(), old.length / 3)
-        stalled = (old.size < 1e-7) | (shorter * old.size < 1e-13) | (count == 0)
-        retry = old._replace(length=shorter, converged=old.size < 1e-7, finished=stalled)
+        settled = (old.size < 1e-7) | ((jnp.abs(old.direction).max() < 1e-13) & (count > 0))
+        stalled = settled | (shorter * old.size < 1e-13) | (count == 0)
+        retry = old._replace(length=shorter, converged=settled, finished=stalled)
         return select(old.finished, old, select(accepted, moved, retry))
 
     zero, infinite = jnp.zeros(domain.dim), jnp.array(jnp.inf)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool
 from ...numerics.ascent import room
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
-from ...problem.mixtures import Mixture, Profile
+from ...problem.mixtures import Profile
 from ...problem.parameters import shifted
 from ..conditions import Kinks, Layout, Local, find_kinks, linearise
 from ..judge import Anchor
@@ -31,6 +31,10 @@ def _linearise(problem: Problem, p: Params, profile: Profile, step: Array) -> An
     profile = layout.move(profile, layout.split(step))
     kinks = find_kinks(problem, profile, p, True)
     return profile, kinks, linearise(problem, profile, kinks, p)[1:]
+
+
+def _movable(problem: Problem, p: Params, profile: Profile) -> Array:
+    return Layout(problem, profile).movable(profile)
 
 
 def _local(site: Site, profile: Profile, step: Any = 0) -> tuple[Profile, Kinks, Local]:
@@ -67,17 +71,19 @@ def _is_equilibrium(site: Site, profile: Profile | None) -> bool:
 def anchor(site: Site, profile: Profile, tied: list[Bool[np.ndarray, " slot"]]) -> tuple[Profile, Anchor | None]:
     """The exact profile, and what its derivatives come from if it has any. `tied` marks unused slots that tie."""
     problem = site.problem
-    # Marked as used for a moment, the tied atoms have conditions like any other.
-    marked = tuple(
-        Mixture(snapped(m.atoms, c.domain, 1e-6 * (not c.has_barrier)), m.weights + 1e-300 * t)
-        for m, t, c in zip(profile, tied, problem.choosers, strict=True)
-    )
+    pairs = zip(profile, problem.choosers, strict=True)
+    start = tuple(m._replace(atoms=snapped(m.atoms, c.domain, 1e-6 * (not c.has_barrier))) for m, c in pairs)
     if Layout(problem, profile).size == 0:
         return profile, None
-    local = _local(site, marked)[2]
-    layout, bound = local.layout, local.movable & (room(local.position) <= 1e-200)
-    pressing = bound & ((np.abs(scaled_system(local, local.movable, local.movable)[1]) > 1e-6) | layout.barriers)
-    rows, columns = local.movable & ~pressing, local.movable & ~bound
+    local = _local(site, start)[2]
+    layout = local.layout
+    # A tied atom has conditions like any other, and a weight that is on its bound.
+    active = site.run(_movable)(
+        tuple(m._replace(weights=m.weights + 1e-300 * t) for m, t in zip(start, tied, strict=True))
+    )
+    bound = active & (room(local.position) <= 0)
+    pressing = bound & ((np.abs(scaled_system(local, active, active)[1]) > 1e-6) | layout.barriers)
+    rows, columns = active & ~pressing, active & ~bound
     matrix = scaled_system(local, rows, columns)[0]
     acting = layout.mask(*layout.blocks[: len(problem.agents)])
     if not np.isfinite(matrix).all():
@@ -86,19 +92,15 @@ def anchor(site: Site, profile: Profile, tied: list[Bool[np.ndarray, " slot"]]) 
     if len(free) != len(_independent(matrix * ~acting)) + (columns & acting).sum():
         return profile, None
 
-    def unmarked(given: Profile) -> Profile:
-        return tuple(Mixture(m.atoms, np.where(t, 0, m.weights)) for m, t in zip(given, tied, strict=True))
-
-    exact = _solve(site, marked, rows, columns)
+    exact = _solve(site, start, rows, columns)
     moves = []
     for near in (site.at(shifted(site.p, by)) for by in (_SHIFT, -_SHIFT)):
         moved = exact and _solve(near, exact, rows, columns)
-        if exact is None or moved is None or not _is_equilibrium(near, unmarked(moved)):
+        if exact is None or moved is None or not _is_equilibrium(near, moved):
             break
         moves.append(features(problem, moved) - features(problem, exact))
-    if exact is None or not _is_equilibrium(site, unmarked(exact)):
+    if exact is None or not _is_equilibrium(site, exact):
         return profile, None
-    exact = unmarked(exact)
     if len(moves) < 2 or np.abs(moves[0] + moves[1]).max() > 0.02 * np.abs(moves[0] - moves[1]).max() + 1e-11:
         return exact, None
     assigned = np.arange(layout.size)

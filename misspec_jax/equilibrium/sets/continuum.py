@@ -112,6 +112,19 @@ def covers(walker: Walker, component: Component, place: Place) -> bool:
     return bool(distances(place[None], trail)[0] < SAME)
 
 
+def crosses(first: Component, second: Component) -> bool:
+    """Whether two walks met between their steps."""
+    from scipy.spatial import KDTree
+
+    def dense(component: Component) -> np.ndarray:
+        trail = np.array(component.trail)
+        steps = np.diff(trail, axis=0)
+        steps[np.linalg.norm(steps, axis=1) > 2 * LONGEST] = 0  # From the end of one path to the start of the next.
+        return np.vstack([trail, *(trail[:-1] + share * steps for share in np.linspace(0, 1, 128))])
+
+    return bool(np.min(KDTree(dense(first)).query(dense(second), distance_upper_bound=LONGEST)[0]) < LONGEST / 128)
+
+
 def reaches(walker: Walker, component: Component, spot: Spot) -> bool:
     """Whether an equilibrium is connected to a continuum, by a walk to the nearest known point of it."""
     trail, passed = np.array(component.trail), []

@@ -20,7 +20,7 @@ from ..plan import MOST_EQUILIBRIA, Method, method
 from ..polish import polish
 from ..seeds import count_seeds, scatter, supports_to_try
 from ..status import Flag
-from .continuum import Component, covers, explore, reaches
+from .continuum import SAME, Component, covers, crosses, explore, reaches
 from .site import Site, cleaned, distances, mixture, trimmed
 from .steps import LONGEST, Spot, Walker, features
 
@@ -76,7 +76,7 @@ class Discovery:
         if self._rests_on_underflow(spot):
             self.flags |= Flag.UNDERFLOW
             return False
-        known, continua = len(self.components), [c for c in self.components if not c.is_point]
+        latest, continua = self.components[-1:], [c for c in self.components if not c.is_point]
         gaps = [distances(place[None], np.array(c.trail))[0] for c in continua]
         if not home and (home := next((c for c in continua if reaches(walker, c, spot)), None)):
             # Far from where the walk went, the set is more than a curve.
@@ -88,9 +88,17 @@ class Discovery:
                 home.trail.extend(new.trail * (not new.is_point))
             else:
                 self.components.append(home := new)
+                self._absorb_into(new)
         if extreme and not home.is_point:
             home.include(spot)
-        return len(self.components) > known
+        return all(c is not self.components[-1] for c in latest)
+
+    def _absorb_into(self, new: Component) -> None:
+        """Curves that cross are one component."""
+        for old in [c for c in self.components[:-1] if not (c.is_point or new.is_point) and crosses(c, new)]:
+            new.trail.extend(old.trail)
+            new.listed.extend(x for x in old.listed if all(x.gap(other) > SAME for other in new.listed))
+            self.components = [c for c in self.components if c is not old]
 
     def _rests_on_underflow(self, spot: Spot) -> bool:
         """Whether the belief is open only because an action is played too rarely for float64 to count its data."""

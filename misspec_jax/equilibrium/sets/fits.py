@@ -76,7 +76,7 @@ class BestFits:
         self.actions, self.domain = site.shaped(actions), site.problem.agents[seat].beliefs.domain
         self.resolution = max(site.plan.resolution, MEDIUM_GRID)
         grid, (values, peaks) = self.domain.grid(self.resolution), self._survey(self.actions)
-        self.is_defined = not np.isnan(values).any()
+        self.is_defined, self.rules_some_out = not np.isnan(values).any(), (values == -np.inf).any()
         if self.domain.is_finite or not (values > -np.inf).any():
             self._seen, self._values = grid, values
             return

@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from ...numerics.control import take
 from ...numerics.spaces import Params
+from ...numerics.structure import JUMPY
 from ...problem.choosers import Problem
 from ...problem.mixtures import Profile
 from ..judge import Anchor, Judged, examine
@@ -20,6 +21,7 @@ from ..status import Coverage, Flag, Status, status_of
 from .anchoring import anchor
 from .continuum import Component, covers
 from .discovery import Discovery
+from .fits import BestFits
 from .site import APART, Site, distances, padded, trimmed
 from .steps import Spot, features
 from .witness import TIE
@@ -74,6 +76,12 @@ def _judge(site: Site, entry: _Entry, label: int, slots: list[int]) -> tuple[Any
     return players, held, fatal | (int(judged.flags) & Flag.UNDERFLOW if verified or judged.passed else Flag.UNRESOLVED)
 
 
+def _must_have_one(site: Site) -> bool:
+    """An equilibrium exists unless the model jumps, or a belief can be ruled out."""
+    each = (BestFits(site, a.seat, actions) for a in site.problem.agents for actions in site.ordinary_actions())
+    return site.problem.roughness < JUMPY and not any(fits.rules_some_out for fits in each)
+
+
 def settle(site: Site, found: Found) -> Found:
     problem, how = site.problem, method(site.problem, site.plan)
     found = jax.device_get(found)
@@ -95,6 +103,7 @@ def settle(site: Site, found: Found) -> Found:
     )
     scanned = search.is_on_line and how.coverage == Coverage.SCANNED and found.flags == Flag.DEGENERATE
     listed = [x[:2] for x in judged if not x[2] & ~int(Flag.UNDERFLOW)]
+    flags |= Flag.UNRESOLVED * (not listed and _must_have_one(site))
     blank = (take(found.players, 0), take(found.anchors, 0))
     return _stack(site, listed, blank, int(flags), Coverage.SCANNED if scanned else Coverage.SAMPLED)
 
