@@ -124,6 +124,19 @@ def test_own_rule_that_is_not_linear_in_a_mixed_belief():
     assert not found[1].unique_belief
 
 
+def test_a_threshold_rule_has_an_equilibrium_on_the_closed_side_of_its_jump():
+    model = mj.Model(
+        divergence=lambda theta, a, p: (theta - a) ** 2,
+        choice=lambda belief, p: jnp.where(belief.mean < p["threshold"], 0.2, p["high"]),
+        actions=mj.Interval(0, 1),
+        beliefs=mj.Interval(0, 1),
+        params={"threshold": 0.5, "high": 0.5},
+    )
+    assert_solves(model, [0.2, 0.5])
+    assert_solves(model, [0.2, 0.8], {"high": 0.8})
+    assert_solves(model, [0.2], {"high": 0.45})
+
+
 def test_own_rule_gives_probabilities_of_finite_actions():
     model = mj.Model(
         divergence=lambda theta, a, p: (theta - 0.8 + 0.6 * a) ** 2,

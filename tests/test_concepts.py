@@ -78,6 +78,20 @@ def test_the_safe_arm_is_uniform_but_not_strict_and_dies_with_trembles():
     assert mj.is_positively_attractive(model, 1) is None
 
 
+def test_trembles_spare_a_strict_equilibrium_and_not_a_weakly_dominated_one():
+    game = mj.Game.from_payoffs(lambda p: p["u"], lambda p: p["u"], params={"u": np.diag([1e7, 1])})
+    assert mj.survives_trembles(game, (1, 1))
+    assert not mj.survives_trembles(game, (1, 1), params={"u": np.diag([1, 0])})
+
+
+def test_a_very_flat_minimum_is_one_point():
+    model = mj.Model(
+        truth=lambda a, p: dist.Normal(0, 2), perceived=lambda t, a, p: dist.Normal(t**3), beliefs=mj.Interval(-1, 2)
+    )
+    np.testing.assert_allclose(mj.pseudo_true(model).points, [0], atol=1e-6)
+    assert_close(mj.kl_gap(model, lambda t: (t > 1) & (t < 1.001)), 0.5)
+
+
 def test_a_generalized_equilibrium_that_is_not_berk_nash():
     model, weights = uniform_vs_strict(), [5 / 8, 0, 3 / 8, 0, 0]
     assert mj.is_generalized_equilibrium(model, weights=weights)

@@ -106,6 +106,16 @@ def test_a_finite_player_mixes_against_a_learner_with_a_continuous_action():
     np.testing.assert_allclose(result.belief[:, 0], [[np.nan, 0.6], [np.nan, 0.5]])
 
 
+def test_a_game_whose_payoffs_jump_never_claims_to_be_complete():
+    def share(own, other):
+        return jnp.where(own == other, 0.5, jnp.where(own < other, own + other, 2 - own - other) / 2)
+
+    shops = [mj.Player(utility=lambda _, a, p, i=i: share(a[i], a[1 - i]), actions=mj.Interval(0, 1)) for i in (0, 1)]
+    found = mj.solve(mj.Game(shops))
+    assert found.status == mj.Status.INCOMPLETE
+    assert column(found, "action").tolist() == [[0.5, 0.5]]
+
+
 def test_three_player_coordination():
     """Everyone gains v_a if all pick a. Mixing needs v_0 x^2 = v_1 (1 - x)^2; a lone deviator ties, at 0."""
     payoffs = np.zeros((2, 2, 2))

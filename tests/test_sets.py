@@ -118,18 +118,27 @@ def test_one_action_that_identifies_nothing_is_found_wherever_it_lies():
         assert column(found, "isolated").all()
 
 
+BANDIT = mj.Model(
+    truth=lambda a, p: dist.Normal(p["means"][jnp.int32(a)]),
+    perceived=lambda theta, a, p: dist.Normal(p["traits"][jnp.int32(a)] @ theta),
+    payoff=lambda a, y, p: p["stakes"][jnp.int32(a)] * y + p["bonus"] * (a == 2),
+    actions=mj.Finite([0, 1, 2]),
+    beliefs=mj.Box(lambda p: p["low"], 1),
+    params={"means": [0.4, 0.6, 0.8], "traits": np.eye(3), "stakes": np.ones(3), "bonus": 0.0, "low": [0.3, 0, 0]},
+)
+
+
 def test_every_arm_of_a_bandit_can_be_stuck_on_and_equal_arms_can_be_mixed():
-    model = mj.Model(
-        truth=lambda a, p: dist.Normal(p["means"][jnp.int32(a)]),
-        perceived=lambda theta, a, p: dist.Normal(theta[jnp.int32(a)]),
-        payoff=lambda a, y, p: y,
-        actions=mj.Finite([0, 1, 2]),
-        beliefs=mj.Box([0.3, 0, 0], [1, 1, 1]),
-        params={"means": [0.4, 0.6, 0.8]},
-    )
-    assert column(assert_solves(model, [0, 1, 2]), "isolated").all()
-    assert_solves(model, [0, 2], {"means": [0.4, 0.2, 0.8]})  # No belief about arm 0 is as low as 0.2.
-    assert column(assert_solves(model, [0, 1, 2], {"means": [0.5, 0.5, 0.8]}), "component").tolist() == [0, 0, 2]
+    assert column(assert_solves(BANDIT, [0, 1, 2]), "isolated").all()
+    assert_solves(BANDIT, [0, 2], {"means": [0.4, 0.2, 0.8]})  # No belief about arm 0 is as low as 0.2.
+    assert column(assert_solves(BANDIT, [0, 1, 2], {"means": [0.5, 0.5, 0.8]}), "component").tolist() == [0, 0, 2]
+
+
+def test_an_action_that_only_a_corner_of_its_best_fits_supports():
+    """Arm 1 shows that t0 + t1 + 2 t2 = 0, and is as good as arm 2 only if t0 + t2 <= -1."""
+    traits = [[2, 0, 0], [1, 1, 2], [-1, 0, -1]]
+    params = {"means": [3, 0, -2], "traits": traits, "stakes": [2, -1, -1], "bonus": 1, "low": [-1, -1, -1]}
+    np.testing.assert_allclose(assert_solves(BANDIT, [0, 1], params)[1].belief, [-1, 1, 0], atol=1e-12)
 
 
 def test_beliefs_that_one_try_rules_out_give_two_equilibria_or_none():
@@ -146,14 +155,21 @@ def test_beliefs_that_one_try_rules_out_give_two_equilibria_or_none():
     assert_solves(model, [], {"sign": -1})
 
 
-def test_a_continuum_along_a_kink():
-    """Each matches the other up to the effort of 1/2 that she would choose alone."""
+def link(i):
+    return mj.Player(
+        utility=lambda _, a, p: jnp.minimum(*a) - p["linear"] * a[i] - p["square"] * a[i] ** 2,
+        actions=mj.Interval(0, 1),
+    )
 
-    def player(i):
-        return mj.Player(utility=lambda _, a, p: jnp.minimum(*a) - a[i] ** 2, actions=mj.Interval(0, 1))
 
-    found = mj.solve(mj.Game([player(0), player(1)]))
-    np.testing.assert_allclose(column(found, "action"), [[0, 0], [0.5, 0.5]], atol=1e-7)
+WEAKEST_LINK = mj.Game([link(0), link(1)], {"linear": 0.0, "square": 1.0})
+
+
+@pytest.mark.parametrize(("linear", "square", "highest"), [(0, 1, 0.5), (0.3, 0, 1), (0.7, 0, 1)])
+def test_a_continuum_along_a_kink(linear, square, highest):
+    """Each matches the other, up to the effort that she would choose alone."""
+    found = mj.solve(WEAKEST_LINK, {"linear": linear, "square": square})
+    np.testing.assert_allclose(column(found, "action"), [[0, 0], [highest, highest]], atol=1e-7)
     assert column(found, "component").tolist() == [0, 0]
 
 

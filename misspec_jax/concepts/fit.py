@@ -22,6 +22,8 @@ from ..problem.game import Solvable
 from ..problem.parameters import Lookup
 from ..problem.primitives import blame
 
+_TESTED = 8193
+
 
 class PseudoTrue(NamedTuple):
     points: PyTree  # Every lone minimiser, and of a continuum of them its extremes in each coordinate.
@@ -98,9 +100,9 @@ def _best_in(fits: BestFits, part: Any) -> float:
             inside: Any = part(theta) if callable(part) else jnp.abs(part.coordinates(theta, p) - 0.5) <= 0.5 + 1e-12
             return jnp.all(inside)
 
-    def best(f: Any, over: Any) -> float:
+    def best(f: Any, over: Any, resolution: int = FINE_GRID) -> float:
         with care(Care(fits.site.plan.level, audit=False)):
-            return float(jax.jit(lambda: find_peaks(f, over, FINE_GRID).values.max())())
+            return float(jax.jit(lambda: find_peaks(f, over, resolution).values.max())())
 
     if isinstance(part, Finite) or not (isinstance(part, Space) or callable(part)):
         points = jax.vmap(lambda u: part.point(u, p))(part.domain(p).grid(0)) if isinstance(part, Finite) else part
@@ -108,7 +110,9 @@ def _best_in(fits: BestFits, part: Any) -> float:
         atoms = jnp.asarray(read_mixture(agent.beliefs, Given(None, points, np.full(count, 1 / count)), p).atoms)
         return best(lambda u: fit(atoms[u[0].astype(int)]), Finite(np.arange(count)).domain(p))
     if domain.is_finite or (callable(part) and domain.is_interval):
-        return best(lambda t: jnp.where(is_member(t), fit(t), -jnp.inf), domain)
+        if not (domain.is_finite or jax.vmap(is_member)(domain.grid(_TESTED)).any()):
+            raise ModelError(f"None of {_TESTED:,} beliefs passes the test `among`. Give a narrow set as an Interval.")
+        return best(lambda t: jnp.where(is_member(t), fit(t), -jnp.inf), domain, _TESTED)
     if callable(part):
         raise ModelError("In several dimensions, give `among` as a space such as a Box, or as a list of them.")
 

@@ -21,12 +21,11 @@ from ..problem.mixtures import Profile
 from .scope import require_finite, require_maximisers
 
 _RATE = "rate of trembles"
-_RATES = (1e-4, 1e-6)
 
 
 def _trembling(model: Solvable) -> Solvable:
     if (key := (_trembling,)) not in model.problem.compiled:
-        choice, params = Trembles(lambda p: p[_RATE]), {**model.params, _RATE: _RATES[0]}
+        choice, params = Trembles(lambda p: p[_RATE]), {**model.params, _RATE: 0.0}
         model.problem.compiled[key] = (
             Game([replace(player, choice=choice) for player in model.players], params)
             if isinstance(model, Game)
@@ -68,6 +67,7 @@ def survives_trembles(
     require_maximisers(site.problem, "Surviving trembles")
     require_finite(site.problem, "actions", "Surviving trembles")
     profile = read_actions(site, played)
-    far, near = (_distance(_trembling(model), {**site.p, _RATE: rate}, profile) for rate in _RATES)
+    rates = (1e-7, 1e-9) if site.problem.is_bimatrix else (1e-4, 1e-6)
+    far, near = (_distance(_trembling(model), {**site.p, _RATE: rate}, profile) for rate in rates)
     # A hundredth of the rate gives a hundredth of the distance, or a tenth beside a fold.
-    return bool(near < 0.02 and near <= far / 3 + 3 * _RATES[1])
+    return bool(near < 0.02 and near <= far / 3 + 3 * rates[1])

@@ -196,6 +196,7 @@ def march(
         shift = jnp.where(seen.converged & ~seen.at_end, -node.drift / node.slope, 0)
         reply = node.reply + shift * node.velocity
         root, passed = Roots(node.t + shift, reply, reply, jnp.zeros(())), seen.converged
+        grazes = False
         if not hasty:
             narrow = (right.t - left.t <= ROUNDING * right.t) | (right.t <= 4 * EDGE)
             pinched = active & ~passed & ~seen.untested & (right.t <= 1) & narrow
@@ -204,8 +205,15 @@ def march(
                 select(pinched, right, left),
                 passed | pinched,
             )
+            # The drift may jump to zero and turn back. The far side stands for the jump, and will be rejected.
+            near, far = jnp.abs(node.drift), jnp.abs(state.left.drift)
+            sudden = (h <= _SHORTEST) & (jnp.minimum(near, far) < 1e-6 * jnp.maximum(near, far)) & (far > 0)
+            grazes = seen.accepted & ~seen.untested & ~passed & sudden
+            root = select(grazes, _between(*[select(near > far, node, state.left)] * 2), root)
         begins_level = seen.level & ((state.left.t < 0) | (state.sign != 0))
-        result = _record(result._replace(flags=flags, flat_ends=flat_ends), passed | seen.at_end | begins_level, root)
+        result = _record(
+            result._replace(flags=flags, flat_ends=flat_ends), passed | seen.at_end | begins_level | grazes, root
+        )
 
         sign = jnp.where(seen.level, 0, jnp.where(seen.rising, 1, -1))
         sign = jnp.where(seen.untested, sign, jnp.where(passed, -state.sign, state.sign))

@@ -73,6 +73,8 @@ class Scan(NamedTuple):
         reply, tied, flags = self.reply(self.reply_objective(edge, t), guess)
         profile = self.profile(edge, t, pure(reply))
         kinks = find_kinks(self.problem, profile, self.p, self.plan.careful)
+        if (own_kink := kinks[self.side]) is not None:  # Held on a kink, the scanned chooser is content at any slope.
+            tied |= (own_kink.offset[0] > 0) & own_kink.strict[0]
         kinks = tuple(kink if i == self.other else None for i, kink in enumerate(kinks))
         local = linearise(self.problem, profile, kinks, self.p)
         mine, theirs = local.layout.blocks[self.side], local.layout.blocks[self.other]

@@ -44,19 +44,17 @@ def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidat
     if not plan.careful:
         return lists[0]
     known = distinct(concatenate(lists, how.slots), plan.capacity) if lists else None
-    if known and not all(chooser.linear for chooser in problem.choosers):
-        # The scan puts a reply that jumps, or all but jumps, where a linear objective would have it.
+    if known and problem.roughness < JUMPY and not all(chooser.linear for chooser in problem.choosers):
+        # The scan puts a reply that all but jumps where a linear objective would have it.
         ends = jax.vmap(lambda start: polish(problem, start, p))(known.profiles)
         known = known._replace(profiles=jax.vmap(select)(ends.converged, ends.profile, known.profiles))
     return from_starts(problem, plan, how, known, p, effort) if known is None or how.starts else known
 
 
 def _skips_a_root(problem: Problem, plan: Plan, candidates: Candidates, judged: Judged) -> Bool[Array, ""]:
-    """Whether the drift jumped over zero, at a discontinuity of the model. The indices need not sum to 1 then."""
-    if method(problem, plan).starts:
+    """Whether the drift jumped over zero, at a discontinuity of the model."""
+    if problem.roughness < JUMPY or not all(plan.single) or method(problem, plan).starts:
         return jnp.array(False)
-    if problem.roughness < JUMPY or not all(plan.single):  # The best fit jumps where a belief is ruled out.
-        return (candidates.found & judged.refutable).any()
     unexplained = candidates.found & ~judged.passed & judged.stationary
     return (candidates.found & ~judged.stationary).any() & ~unexplained.any()
 
@@ -80,7 +78,11 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     flags |= flag(Flag.DEGENERATE, same & (judged.sign[:, None] != judged.sign))
     listed &= ~same.any(1)
     unbalanced = jnp.where(listed, judged.sign, 0).sum() != 1
-    flags |= flag(Flag.UNRESOLVED, (flags == 0) & unbalanced & ~_skips_a_root(problem, plan, candidates, judged))
+    skips = _skips_a_root(problem, plan, candidates, judged)
+    ruled_out = (candidates.found & judged.refutable).any() & (not method(problem, plan).starts)
+    # The indices need not sum to 1 across a jump. But an equilibrium may sit exactly on it, which the host looks for.
+    flags |= flag(Flag.DEGENERATE, skips | plan.jumps)
+    flags |= flag(Flag.UNRESOLVED, (flags == 0) & unbalanced & ~ruled_out)
     # More slots would only fill with more points of a continuum.
     flooded = (flags & int(Flag.DEGENERATE) != 0) & (2 * (listed & judged.players[0].isolated).sum() < plan.capacity)
     flags = jnp.where(flooded & (flags & int(Flag.OVERFLOW) != 0), flags ^ int(Flag.OVERFLOW) | int(Flag.BUDGET), flags)

@@ -31,6 +31,7 @@ class Plan:
     resolution: int = COARSE_GRID
     level: int = 0  # Of quadrature, and of the grids of nested `argmax` calls.
     atoms: int = 3  # The largest mixture that Newton starts try.
+    jumps: bool = False  # Whether this is a game in which a payoff jumps, so that no search can be called complete.
     hasty: bool = False  # Whether Newton steps go unguarded, so that any trouble at all needs a second search.
 
     @property

@@ -1,6 +1,7 @@
 """Choose the first search for a model from fine surveys at some parameter values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -37,4 +38,5 @@ def plan_from(problem: Problem, probes: Sequence[tuple[Probe, int]], capacity: i
     if any(d.is_interval and not one for d, one in zip(problem.domains, single, strict=True)):
         resolution = max(resolution, MEDIUM_GRID)
     level = max((level for _, level in usable), default=0)
-    return first_plan(problem, single, capacity, resolution=resolution, level=level)
+    plan = first_plan(problem, single, capacity, resolution=resolution, level=level)
+    return replace(plan, jumps=any(bool(seen.jumps) for seen, _ in usable))

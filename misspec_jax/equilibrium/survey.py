@@ -14,8 +14,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.control import Care, care
 from ..numerics.domain import Domain, Point
+from ..numerics.linear import finite
 from ..numerics.peaks import grid_peaks, has_valley
 from ..numerics.spaces import Params
+from ..numerics.structure import JUMPY
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile, pure
 from .plan import COARSE_GRID, FINE_GRID, MEDIUM_GRID, Plan
@@ -139,6 +141,7 @@ class Probe(NamedTuple):
     impossible: list[Bool[Array, ""]]  # Whether the objective is -inf everywhere.
     resolution: Int[Array, ""]  # The coarsest grid that sees every peak that the finest does.
     flags: Flags  # Of the audit.
+    jumps: Bool[Array, ""]  # Whether a player of a game has a payoff that jumps.
 
 
 def probe(problem: Problem, level: int, p: Params) -> Probe:
@@ -153,7 +156,16 @@ def probe(problem: Problem, level: int, p: Params) -> Probe:
     resolution = jnp.array([RESOLUTIONS[0], *needed]).max()
     undefined, valleys = [s.undefined for s in sides], [s.valley for s in sides]
     impossible = [(side.values == -jnp.inf).all() for side in sides]
-    return Probe(undefined, valleys, _single(problem, sides), impossible, resolution, flags)
+    players = range(len(problem.agents) * (problem.is_game and problem.roughness == JUMPY))
+    jumps = jnp.array([_jumps(sides[i].values) for i in players if not problem.domains[i].is_finite], bool).any()
+    return Probe(undefined, valleys, _single(problem, sides), impossible, resolution, flags, jumps)
+
+
+def _jumps(values: Float[Array, "row line place"]) -> Bool[Array, ""]:
+    """Whether two steps together dwarf those on both sides. The value at a tie may lie between the branches."""
+    steps = finite(jnp.abs(jnp.diff(values)))
+    beside = steps[..., :-3] + steps[..., 3:] + 1e-6 * finite(jnp.abs(values)).max(-1, keepdims=True)
+    return (steps[..., 1:-2] + steps[..., 2:-1] > 20 * beside).any()
 
 
 def _resolution(values: Float[Array, "row place"]) -> Int[Array, ""]:

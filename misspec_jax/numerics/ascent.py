@@ -135,13 +135,15 @@ class _Search(NamedTuple):
     finished: Bool[Array, ""]
 
 
-def climb_many(f: Objective, domain: Domain, start: Point, active: ArrayLike = True) -> tuple[Point, Bool[Array, ""]]:
+def climb_many(
+    f: Objective, domain: Domain, start: Point, active: ArrayLike = True, movable: ArrayLike = True
+) -> tuple[Point, Bool[Array, ""]]:
     """Projected Newton with a line search, in any dimension. Also says whether it converged."""
 
     def newton(u: Point) -> Point:
         base = domain.inside(u)
         gradient, hessian = value_and_jacobian(jax.grad(lambda v: f(domain.move(base, v))), jnp.zeros(domain.dim))
-        free = domain.movable(u) & ~is_held(u, gradient)
+        free = domain.movable(u) & movable & ~is_held(u, gradient)
         direction = uphill(restrict(-hessian, free), jnp.where(free, gradient, 0))[0]
         free &= ~is_held(u, direction)
         return uphill(restrict(-hessian, free), jnp.where(free, gradient, 0))[0]
@@ -154,7 +156,8 @@ def climb_many(f: Objective, domain: Domain, start: Point, active: ArrayLike = T
         value, direction = f(u), newton(u)
         size = step_size(u, direction)
         # Near the top, values differ by rounding alone and a shrinking step is the better judge.
-        better = (value > old.value) | ((old.size < 1e-4) & (size < old.size) & jnp.isfinite(value))
+        near = (old.size < 1e-4) | (value >= old.value - ROUNDING * jnp.abs(old.value))
+        better = (value > old.value) | (near & (size < old.size) & jnp.isfinite(value))
         accepted = (better | (count == 0)) & jnp.isfinite(size)
         moved = _Search(u, value, direction, jnp.ones(()), size, size < 1e-10, size < 1e-10)
         # A step that is cut short by a bound may fail. Going just as far as the first bound does not.

@@ -46,7 +46,7 @@ def _follow(walker: Walker, start: Spot, spot: Spot) -> tuple[list[Spot], Place 
 def explore(walker: Walker, seed: Spot) -> Component:
     visited, stops, ends = [seed], [seed], []
     waiting: list[tuple[Spot, list[Place]]] = [(seed, [])]
-    walks = 4 + 2 * len(seed.place)
+    walks, middle, is_region = 4 + 2 * len(seed.place), None, False
     while waiting:
         spot, taken = waiting.pop(0)
         for near in walker.neighbours(spot):
@@ -56,15 +56,21 @@ def explore(walker: Walker, seed: Spot) -> Component:
             taken.append(direction)
             if (walks := walks - 1) >= 0:
                 path, arrival = _follow(walker, spot, near)
+                if len(visited) == 1 and len(path) > 8 and not walker.on_line(spot.place):
+                    # Only from the middle of a path can a region be told from a curve.
+                    k = np.clip(np.searchsorted([spot.gap(x) for x in path], spot.gap(path[-1]) / 2), 1, len(path) - 2)
+                    along = unit(path[k + 1].place - path[k - 1].place)
+                    waiting.append((middle := path[k], [along, -along]))
                 visited += path
                 if arrival is not None and all(path[-1].gap(other) > SAME / 4 for other in stops):
                     stops.append(path[-1])
                     waiting.append((path[-1], [-arrival]))
         ends += [spot] * (len(taken) == 1)
+        is_region |= spot is middle and len(taken) > 2
     if point := seed if len(visited) == 1 else _blurred_point(walker, visited):
         return Component([point], [point.place], _stability(walker, point))
     component = Component([], [spot.place for spot in visited])
-    places, is_curve = np.array(component.trail), len(ends) > 1 and walks >= 0
+    places, is_curve = np.array(component.trail), len(ends) > 1 and walks >= 0 and not is_region
     extremes = [visited[f(x)] for x in places.T if np.ptp(x) > SAME for f in (np.argmin, np.argmax)]
     # Among finite actions the corners of a path are extreme equilibria too.
     corners = stops[1:] if not is_curve or all(domain.is_finite for domain in walker.domains) else []

@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from ...numerics.control import take
 from ...numerics.spaces import Params
+from ...numerics.structure import JUMPY
 from ...problem.choosers import Problem
 from ...problem.mixtures import Profile
 from ..plan import MOST_EQUILIBRIA, Method, method
@@ -61,7 +62,8 @@ class Discovery:
     def _is_repeat(self, profile: Profile, place: np.ndarray) -> bool:
         """A rule that is not linear in the belief is tried with each belief that is offered."""
         beliefs = [m.weights @ m.atoms for m in profile[self.walker.players :] if not self.walker.is_linear]
-        key, known = np.concatenate([place, *beliefs]).round(10).tobytes(), len(self.tried)
+        digits = 17 if self.site.problem.roughness == JUMPY else 10
+        key, known = np.concatenate([place, *beliefs]).round(digits).tobytes(), len(self.tried)
         self.tried.add(key)
         return len(self.tried) == known
 
@@ -94,7 +96,9 @@ class Discovery:
         return all(c is not self.components[-1] for c in latest)
 
     def _absorb_into(self, new: Component) -> None:
-        """Curves that cross are one component."""
+        """Curves that cross are one component, and so is a point from which no walk could start."""
+        points = [c for c in self.components[:-1] if c.is_point and c.listed and covers(self.walker, new, c.trail[0])]
+        self.components = [c for c in self.components if not any(c is point for point in points)]
         for old in [c for c in self.components[:-1] if not (c.is_point or new.is_point) and crosses(c, new)]:
             new.trail.extend(old.trail)
             new.listed.extend(x for x in old.listed if all(x.gap(other) > SAME for other in new.listed))

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ...numerics.ascent import climb_many
+from ...numerics.ascent import climb_many, room
 from ...numerics.distributions import weigh
 from ...numerics.domain import Point
 from ...numerics.peaks import is_grid_peak, spread
@@ -25,7 +25,8 @@ from .site import APART, Points, Site, distances, distinct, mixture
 
 _STARTS, _MOST_PEAKS = 24, 256
 TILTED = 6  # Deviations in one tilt.
-_FADING = np.array([1e-2, 1e-4, 1e-6, 1e-8, 0])
+_FADING = np.array([1e-2, 1e-4, 1e-6, 1e-8, 0, 0])
+_ON_BOUNDS = np.arange(6) == 4  # The first climb with no tilt keeps to the bounds reached, so that a corner is exact.
 
 
 class Tilt(NamedTuple):
@@ -58,13 +59,17 @@ def _climbs(problem: Problem, seat: int, p: Params, actions: Profile, starts: Ar
 
     fits, leans = (spread(jax.vmap(g)(jnp.asarray(domain.scatter(16)))) for g in (fit, lean))
 
-    def stage(points: Array, strength: Array) -> tuple[Array, Array]:
-        force = jnp.where(leans > 0, strength * jnp.where(fits > 0, fits, 1) / leans, 0)
-        active = (force > 0) | (strength == 0)
-        moved = jax.vmap(lambda t: climb_many(lambda t: fit(t) + weigh(force, lean(t)), domain, t, active)[0])(points)
-        return moved, moved
+    def stage(points: Array, setting: tuple[Array, Array]) -> tuple[Array, Array]:
+        force = jnp.where(leans > 0, setting[0] * jnp.where(fits > 0, fits, 1) / leans, 0)
+        active = jnp.where(setting[1], leans > 0, (force > 0) | (setting[0] == 0))
 
-    path = jnp.concatenate([starts[None], lax.scan(stage, starts, jnp.asarray(_FADING))[1]])
+        def climb(start: Point) -> Point:
+            movable = ~setting[1] | (room(start) > 0)
+            return climb_many(lambda t: fit(t) + weigh(force, lean(t)), domain, start, active, movable)[0]
+
+        return (moved := jax.vmap(climb)(points)), moved
+
+    path = jnp.concatenate([starts[None], lax.scan(stage, starts, (jnp.asarray(_FADING), jnp.asarray(_ON_BOUNDS)))[1]])
     return path, jax.vmap(jax.vmap(fit))(path)
 
 

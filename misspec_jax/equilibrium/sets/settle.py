@@ -11,8 +11,9 @@ from jaxtyping import Array
 from ...numerics.control import take
 from ...numerics.spaces import Params
 from ...numerics.structure import JUMPY
+from ...problem.agent import Agent
 from ...problem.choosers import Problem
-from ...problem.mixtures import Profile
+from ...problem.mixtures import Mixture, Profile
 from ..judge import Anchor, Judged, examine
 from ..ordering import numbered, order
 from ..pipeline import Found
@@ -82,13 +83,33 @@ def _must_have_one(site: Site) -> bool:
     return site.problem.roughness < JUMPY and not any(fits.rules_some_out for fits in each)
 
 
+def _rounded(problem: Problem, p: Params, profiles: Profile) -> Profile:
+    def of(agent: Agent) -> Mixture:
+        own, (_, space, domain) = profiles[agent.seat], agent.actions
+        if space is None or not domain.is_interval:
+            return own
+        points = jax.vmap(lambda u: space.point(u, p))(own.atoms.reshape(-1, 1))
+        unit = 10 ** (6 - jnp.floor(jnp.log10(space.point(jnp.ones(1), p) - space.point(jnp.zeros(1), p))))
+        atoms = jax.vmap(lambda x: domain.clip(space.coordinates(x, p)))(jnp.round(points * unit) / unit)
+        return own._replace(atoms=atoms.reshape(own.atoms.shape))
+
+    return tuple(map(of, problem.agents))
+
+
+def _on_jumps(site: Site, candidates: Profile) -> list[Profile]:
+    """The actions of rejected candidates. A jump is mostly at a round number, which rounding error just misses."""
+    rounded = site.run(_rounded)(candidates)
+    usable = np.all([np.isfinite(m.atoms).all((1, 2)) & (m.weights.sum(1) > 0) for m in rounded], axis=0)
+    return [trimmed(take(rounded, k)) for k in np.flatnonzero(usable)]
+
+
 def settle(site: Site, found: Found) -> Found:
     problem, how = site.problem, method(site.problem, site.plan)
     found = jax.device_get(found)
     candidates = [trimmed(take(found.anchors.profile, k)) for k in range(found.size)]
     known = [x for x, isolated in zip(candidates, found.players[0].isolated, strict=False) if isolated]
     search = Discovery(site, known)
-    search.run(candidates)
+    search.run(candidates + (_on_jumps(site, found.anchors.profile) if problem.roughness == JUMPY else []))
 
     unique = np.transpose([player.unique_belief[found.players[0].isolated] for player in found.players])
     continua = [c for c in search.components if not c.is_point]
@@ -103,7 +124,7 @@ def settle(site: Site, found: Found) -> Found:
     )
     scanned = search.is_on_line and how.coverage == Coverage.SCANNED and found.flags == Flag.DEGENERATE
     listed = [x[:2] for x in judged if not x[2] & ~int(Flag.UNDERFLOW)]
-    flags |= Flag.UNRESOLVED * (not listed and _must_have_one(site))
+    flags |= Flag.UNRESOLVED * (site.plan.jumps or (not listed and _must_have_one(site)))
     blank = (take(found.players, 0), take(found.anchors, 0))
     return _stack(site, listed, blank, int(flags), Coverage.SCANNED if scanned else Coverage.SAMPLED)
 
