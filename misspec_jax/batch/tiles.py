@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -29,6 +30,8 @@ _CPU = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 
+_CALLS_LAPACK: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+
 Index = Int[np.ndarray, " point"]
 
 
@@ -36,6 +39,12 @@ def workers() -> int:
     if jax.default_backend() != "cpu":
         return 2  # One prepares a tile while the device works on the other.
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _calls_lapack(program: Any) -> bool:
+    if program not in _CALLS_LAPACK:
+        _CALLS_LAPACK[program] = 'custom_call_target="lapack' in program.as_text()
+    return _CALLS_LAPACK[program]
 
 
 def tile_size(problem: Problem, plan: Plan, points: int) -> int:
@@ -104,7 +113,8 @@ class Runner(NamedTuple):
             tile = program(fixed, self.points.at(np.resize(part, size)), steps)
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
-        pool = ThreadPoolExecutor(workers())
+        # A batched LAPACK call waits for XLA's threads while it holds one. With a tile on each, none would ever end.
+        pool = ThreadPoolExecutor(max(1, workers() - _calls_lapack(program)))
         try:
             yield from pool.map(one_tile, range(0, len(index), size))
         finally:
