@@ -55,7 +55,7 @@ def test_sweep_of_a_game_has_a_player_axis():
     assert_close(result.action.sel(self_image=3.65, equilibrium=1), [1.7200524679577172] * 2)
 
 
-def test_a_sweep_of_many_tiles_that_call_lapack_ends():
+def test_a_sweep_of_many_tiles_matches_the_first_order_condition():
     """At an equilibrium, cost * a = (1 + a) (1 + s) / (self_image + s), with s = 2 a + a^2."""
     images = np.linspace(1.5, 3, 64)
     a = mj.sweep(PARTNERS, points={"self_image": images}).action.values[:, 0, 0]

@@ -106,3 +106,12 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     mj.sweep(effort, points={"max_returns": [5.0]})
     assert "1/1" in capsys.readouterr().err
+
+
+def test_tiles_with_large_batched_factorisations_do_not_deadlock():
+    def misfit(theta, a, p):
+        return theta - a / 2 - jnp.linalg.solve(p["c"] * jnp.eye(48), jnp.ones(48)).mean()
+
+    model = reduced(follow, misfit, mj.Interval(0, 3), mj.Interval(0, 3), True, c=1.0)
+    costs = np.linspace(1, 2, 64)
+    assert_close(mj.sweep(model, points={"c": costs}).action[:, 0], 2 / costs)

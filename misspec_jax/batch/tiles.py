@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -30,7 +31,7 @@ _CPU = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 
-_CALLS_LAPACK: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+_WAITS: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 Index = Int[np.ndarray, " point"]
 
@@ -41,10 +42,16 @@ def workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _calls_lapack(program: Any) -> bool:
-    if program not in _CALLS_LAPACK:
-        _CALLS_LAPACK[program] = 'custom_call_target="lapack' in program.as_text()
-    return _CALLS_LAPACK[program]
+def _waits_for_threads(program: Any) -> bool:
+    """Whether it has a LAPACK call with enough work, about 2e5 operations, to be split among XLA's threads."""
+    if program not in _WAITS:
+        calls = re.findall(r'= \(?\w+\[([\d,]+)\].*custom_call_target="lapack_(\w+)', program.as_text())
+        costs = [0]
+        for shape, name in calls:
+            sizes, spectral = [*map(int, shape.split(","))], "ev" in name or "sd" in name  # These list a vector first.
+            costs.append(math.prod(sizes) * (30 * sizes[-1] ** 2 if spectral else 2 * max(sizes[-2:])))
+        _WAITS[program] = max(costs) > 2e5
+    return _WAITS[program]
 
 
 def tile_size(problem: Problem, plan: Plan, points: int) -> int:
@@ -113,8 +120,8 @@ class Runner(NamedTuple):
             tile = program(fixed, self.points.at(np.resize(part, size)), steps)
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
-        # A batched LAPACK call waits for XLA's threads while it holds one. With a tile on each, none would ever end.
-        pool = ThreadPoolExecutor(max(1, workers() - _calls_lapack(program)))
+        # A large LAPACK call waits for XLA's threads while it holds one. With a tile on each, none would ever end.
+        pool = ThreadPoolExecutor(max(1, workers() - _waits_for_threads(program)))
         try:
             yield from pool.map(one_tile, range(0, len(index), size))
         finally:

@@ -14,6 +14,7 @@ Vector = Float[Array, " n"]
 
 # A pivot this small against its diagonal entry is a flat direction.
 FLAT = 1e-11
+_SMALL = 16
 
 
 def value_and_jacobian(f: Callable[[Vector], Any], x: Vector) -> tuple[Any, Any]:
@@ -53,10 +54,20 @@ def shortest_step(
     """The shortest least-squares solution, and whether a free direction is flat. Rows must have entries up to 1."""
     (m, n), flat = matrix.shape, 1e-9
     probe = jnp.where(free, np.random.default_rng(0).uniform(1, 2, n), 0)
-    # The normal equations would square the condition number.
-    augmented = jnp.block([[flat * jnp.eye(m), matrix], [matrix.T, -flat * jnp.eye(n)]])
-    both = jnp.linalg.solve(augmented, jnp.pad(jnp.stack([target, matrix @ probe], 1), ((0, n), (0, 0))))[m:]
-    return both[:, 0], jnp.abs(both[:, 1] - probe).max() > 1e-2
+    targets = jnp.stack([target, matrix @ probe])
+
+    def project(k: Any, columns: Array) -> Array:
+        pivot = columns[k]
+        return columns - ((columns * pivot).sum(1) / (pivot * pivot).sum())[:, None] * pivot
+
+    # Neither way forms the normal equations, which would square the condition number.
+    if n <= _SMALL:  # Gram-Schmidt leaves the residuals, whose last entries are the solutions times -flat.
+        columns = jnp.block([[matrix.T, flat * jnp.eye(n)], [targets, jnp.zeros((2, n))]])
+        both = lax.fori_loop(0, n, project, columns)[n:, m:] / -flat
+    else:
+        augmented = jnp.block([[flat * jnp.eye(m), matrix], [matrix.T, -flat * jnp.eye(n)]])
+        both = jnp.linalg.solve(augmented, jnp.pad(targets.T, ((0, n), (0, 0))))[m:].T
+    return both[0], jnp.abs(both[1] - probe).max() > 1e-2
 
 
 def uphill(curvature: Matrix, gradient: Vector) -> tuple[Vector, Vector]:
