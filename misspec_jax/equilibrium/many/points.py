@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..numerics.control import is_traced
-from ..numerics.errors import ModelError
-from ..problem.parameters import as_array, require_shape, unknown
+from ...numerics.control import is_traced
+from ...numerics.errors import ModelError
+from ...problem.parameters import as_array, require_shape, unknown
 
 
 @dataclass(frozen=True)

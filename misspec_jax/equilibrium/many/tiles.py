@@ -14,15 +14,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..bimatrix import work
-from ..equilibrium.pipeline import search
-from ..equilibrium.plan import Plan, method
-from ..equilibrium.solve import search_on_host
-from ..equilibrium.tabular import search_tables, tabulate
-from ..numerics.spaces import Params
-from ..problem.choosers import Problem
-from .fields import Tile, as_tile, point_tile, slopes_of
+from ...bimatrix import work
+from ...numerics.spaces import Params
+from ...problem.choosers import Problem
+from ..pipeline import search
+from ..plan import Plan, method
+from ..solve import search_on_host
+from ..tabular import search_tables, tabulate
 from .points import Points
+from .report import Report, Tile, point_tile
 
 # Full-width vectors, and small reductions as plain fused loops.
 _CPU = {
@@ -71,21 +71,21 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
     return size * (128 if points > 8 * size else 1)
 
 
-def _tile(problem: Problem, plan: Plan, wrt: tuple[str, ...], fixed: Params, swept: Params, effort: Array) -> Tile:
+def _tile(problem: Problem, plan: Plan, report: Report, fixed: Params, swept: Params, effort: Array) -> Tile:
     def each(f: Callable[..., Any], *batched: Any) -> Any:
         return jax.vmap(lambda values, rest: f(*rest, {**fixed, **values}), (0, -1), -1)(swept, batched)
 
     if not problem.is_bimatrix:
-        return each(lambda p: point_tile(problem, plan.care, wrt, search(problem, plan, p, effort), p))
+        return each(lambda p: point_tile(problem, plan.care, report, search(problem, plan, p, effort), p))
     found = search_tables(problem, plan, each(partial(tabulate, problem, plan.care)))
-    return as_tile(problem, found, each(partial(slopes_of, problem, plan.care, wrt), found))
+    return report.tile(problem, found, each(partial(report.measure, problem, plan.care), found))
 
 
 class Runner(NamedTuple):
     problem: Problem
     points: Points
     fixed: Params
-    wrt: tuple[str, ...]
+    report: Report
 
     def size(self, plan: Plan) -> int:
         return tile_size(self.problem, plan, self.points.size)
@@ -93,9 +93,9 @@ class Runner(NamedTuple):
     def program(self, plan: Plan) -> Any:
         """The compiled search of one tile, from fixed parameters, swept ones and an effort."""
         swept = self.points.at(np.zeros(self.size(plan), int))
-        key = (_tile, plan, self.wrt, *((name, values.shape) for name, values in sorted(swept.items())))
+        key = (_tile, plan, self.report, *((name, values.shape) for name, values in sorted(swept.items())))
         if key not in self.problem.compiled:
-            lowered = jax.jit(partial(_tile, self.problem, plan, self.wrt)).lower(self.fixed, swept, np.asarray(0))
+            lowered = jax.jit(partial(_tile, self.problem, plan, self.report)).lower(self.fixed, swept, np.asarray(0))
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(import_module, "xarray")  # A second's work that the compiler leaves Python free for.
                 self.problem.compiled[key] = lowered.compile(_CPU if jax.default_backend() == "cpu" else None)
@@ -106,7 +106,7 @@ class Runner(NamedTuple):
 
     def on_host(self, plan: Plan, at: int) -> Tile:
         found = search_on_host(self.problem, plan, p := self.params(at))
-        tile = self.problem.program(point_tile, plan.care, self.wrt)(found, p)
+        tile = self.problem.program(point_tile, plan.care, self.report)(found, p)
         return jax.tree.map(lambda x: np.asarray(x)[..., None], tile)
 
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:

@@ -1,0 +1,1 @@
+"""Searches at many parameter values: compiled tiles, deepened where they report trouble."""
