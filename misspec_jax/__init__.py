@@ -24,14 +24,24 @@ from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, S
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
 from .problem.model import Model, Player
+from .statics.correct import Welfare, welfare
+from .statics.order import Comparison, compare
+from .statics.signs import Signs, signs
+from .statics.table import Statics, statics
+from .statics.tracing.results import Branch, Event, FoldCurve, Trace
+from .statics.tracing.trace import trace, trace_fold
 
 __all__ = [
     "Box",
+    "Branch",
     "Check",
+    "Comparison",
     "Coverage",
     "Equilibria",
     "Equilibrium",
+    "Event",
     "Finite",
+    "FoldCurve",
     "Game",
     "GameEquilibrium",
     "Interval",
@@ -44,14 +54,19 @@ __all__ = [
     "PseudoTrue",
     "Rationalizable",
     "Shocks",
+    "Signs",
     "Simplex",
     "Space",
     "Stability",
+    "Statics",
     "Status",
+    "Trace",
     "Trembles",
+    "Welfare",
     "argmax",
     "belief_stability",
     "check",
+    "compare",
     "expect",
     "generalized_equilibria",
     "is_generalized_equilibrium",
@@ -67,8 +82,13 @@ __all__ = [
     "pseudo_true",
     "q_dominates",
     "rationalizable",
+    "signs",
     "solve",
+    "statics",
     "survives_trembles",
     "sweep",
+    "trace",
+    "trace_fold",
     "undominated_beliefs",
+    "welfare",
 ]

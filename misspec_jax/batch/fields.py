@@ -1,7 +1,7 @@
 """The variables of a sweep's Dataset, as flat, named arrays."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..equilibrium.derivative import attach
+from ..equilibrium.judge import Anchor, Found
 from ..equilibrium.many.report import Report, each_equilibrium
-from ..equilibrium.pipeline import Found
 from ..equilibrium.results import SHARED_FIELDS, Players
 from ..equilibrium.tables import named_leaves
 from ..numerics.control import Care
@@ -37,9 +38,11 @@ class Fields(Report):
 
     wrt: tuple[str, ...]
 
-    def _slopes(self, at: Callable[[Params], Players], p: Params) -> list[dict[str, Any]]:
+    def _slopes(
+        self, problem: Problem, setting: Care, found: Players, anchor: Anchor, p: Params
+    ) -> list[dict[str, Any]]:
         def means(*values: Array) -> list[dict[str, Any]]:
-            players = at({**p, **dict(zip(self.wrt, values, strict=True))})
+            players = attach(problem, setting, found, anchor, {**p, **dict(zip(self.wrt, values, strict=True))})
             return [{"d_action": player.action, "d_belief": player.belief} for player in players]
 
         def along_wrt(parts: tuple[Array, ...]) -> Array:
@@ -50,7 +53,9 @@ class Fields(Report):
         return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
 
     def measure(self, problem: Problem, setting: Care, found: Found, p: Params) -> list[dict[str, Any]]:
-        return each_equilibrium(problem, setting, self._slopes, found, p) if self.wrt else [{} for _ in found.players]
+        if not self.wrt:
+            return [{} for _ in found.players]
+        return each_equilibrium(partial(self._slopes, problem, setting), found, p)
 
     def fields(self, problem: Problem, found: Found, measured: list[dict[str, Any]]) -> dict[str, Array]:
         values = [vars(player) | own for player, own in zip(found.players, measured, strict=True)]

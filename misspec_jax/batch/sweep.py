@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ..equilibrium.many.points import read_points
 from ..equilibrium.many.search import search_many
 from ..equilibrium.many.tiles import Runner
-from ..equilibrium.solve import checked_params
-from ..numerics.control import is_traced
+from ..equilibrium.solve import concrete_params
 from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..problem.parameters import unknown
@@ -38,9 +37,7 @@ def sweep(
         derivatives: Parameters in which to differentiate. This adds `d_action` and `d_belief` along `wrt`.
         progress: Whether to show a bar on a terminal or in a notebook.
     """
-    p = checked_params(model, params)
-    if is_traced(p):
-        raise ModelError("sweep needs concrete parameters. Inside jit, vmap or grad, use jax.vmap of solve.")
+    p = concrete_params(model, params, "sweep")
     where = read_points(p, grid, points)
     wrt = (derivatives,) if isinstance(derivatives, str) else tuple(dict.fromkeys(derivatives))
     for name in wrt:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..numerics.control import is_traced
+from ..numerics.domain import WIDE
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..problem.agent import Side
@@ -35,6 +36,8 @@ def site_of(model: Solvable, params: Mapping[str, Any] | None, *values: Any) -> 
     p = checked_params(model, params)
     if is_traced((p, values)):
         raise ModelError("This function needs concrete values, so call it outside jit, vmap and grad.")
+    if model.problem.is_wide:
+        raise ModelError(f"This function takes spaces of up to {WIDE} coordinates. For more, use `solve` or `sweep`.")
     return Site(model.problem, validated_plan(model.problem, p), p)
 
 

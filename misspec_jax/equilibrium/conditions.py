@@ -142,6 +142,7 @@ class Local(NamedTuple):
     matrix: Matrix  # Minus the Jacobian: a chooser's own block is positive definite at a strict optimum.
     values: list[Float[Array, " slot"]]
     sensitivities: list[Float[Array, "slot n"]]
+    push: Any = None  # The slope of the residual along a motion of the parameters.
 
     @property
     def on_bound(self) -> Bool[Array, " n"]:
@@ -160,7 +161,7 @@ class Local(NamedTuple):
         return (idle | (self.movable & ~self.on_bound & (room(self.position) < 1e-14))) & ~self.layout.barriers
 
 
-def linearise(problem: Problem, profile: Profile, kinks: Kinks, p: Params) -> Local:
+def linearise(problem: Problem, profile: Profile, kinks: Kinks, p: Params, motion: Params | None = None) -> Local:
     layout = Layout(problem, profile)
     zero = jnp.zeros(layout.size)
     still = layout.split(zero)
@@ -182,4 +183,11 @@ def linearise(problem: Problem, profile: Profile, kinks: Kinks, p: Params) -> Lo
         ]
         exact = blocks[0][0]
         slopes = jax.tree.map(lambda *x: jnp.concatenate(x, -1), *(block[1] for block in blocks))
-    return Local(layout, layout.position(profile), layout.movable(profile), exact[0], -slopes[0], exact[1], slopes[1])
+    local = Local(layout, layout.position(profile), layout.movable(profile), exact[0], -slopes[0], exact[1], slopes[1])
+    if motion is None:
+        return local
+
+    def moved(changed: Params) -> Vector:
+        return conditions(problem, profile, kinks, still, {**p, **changed}, may_nudge(problem))[0]
+
+    return local._replace(push=jax.jvp(moved, ({name: jnp.asarray(p[name]) for name in motion},), (dict(motion),))[1])

@@ -7,18 +7,27 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..numerics.argmax import maximise
 from ..numerics.control import Care, care, select
 from ..numerics.implicit import displacement, graft, without_derivative
 from ..numerics.linear import Vector
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
+from ..problem.mixtures import Profile, pure, replaced
 from .conditions import Layout, conditions, may_nudge
 from .judge import Anchor, accounts, mixtures
 from .results import BELIEF_FIELDS, Equilibrium, Players
 from .verify import earnings
 
 
-def _moving_fields(problem: Problem, setting: Care, anchor: Anchor, p: Params) -> list[dict[str, Any]]:
+def _moving_profile(problem: Problem, setting: Care, anchor: Anchor, p: Params) -> tuple[Profile, Profile]:
+    """With its derivatives: just inside the bounds that it touches, and on them."""
+    if problem.is_wide:
+        profile = anchor.profile
+        for i in problem.turns:
+            u = maximise(problem.objective(i, profile, p), problem.domains[i], known=profile[i].atoms[0])
+            profile = replaced(profile, i, pure(u))
+        return profile, profile
     layout, inside = Layout(problem, anchor.profile), may_nudge(problem)
 
     def residual(v: Vector, inputs: tuple[Anchor, Params]) -> Vector:
@@ -28,8 +37,12 @@ def _moving_fields(problem: Problem, setting: Care, anchor: Anchor, p: Params) -
         return values if rows is None else values[rows]
 
     steps = layout.split(displacement(residual, anchor.free, (anchor, p)) if layout.size else jnp.zeros(0))
-    nudged, moved = layout.move(anchor.profile, steps, inside), layout.move(anchor.profile, steps)
+    return layout.move(anchor.profile, steps, inside), layout.move(anchor.profile, steps)
+
+
+def _moving_fields(problem: Problem, setting: Care, anchor: Anchor, p: Params) -> list[dict[str, Any]]:
     with care(setting):
+        nudged, moved = _moving_profile(problem, setting, anchor, p)
         earned = earnings(problem, nudged, p)
         return [
             mixtures(problem, seat, moved, p) | accounts(problem, seat, nudged, p, earned)

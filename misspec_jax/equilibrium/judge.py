@@ -16,7 +16,7 @@ from .candidates import canonical
 from .classify import classify
 from .conditions import Kinks, find_kinks, linearise
 from .plan import Plan
-from .results import ACTION_FIELDS, BELIEF_FIELDS, Equilibrium
+from .results import ACTION_FIELDS, BELIEF_FIELDS, Equilibrium, Players
 from .status import Flag, Flags, flag
 from .verify import INTEGRATION_TOLERANCE, Standing, audit, stand
 
@@ -28,6 +28,15 @@ class Anchor(NamedTuple):
     kinks: Kinks
     free: Bool[Array, " n"]
     rows: Int[Array, " n"] | None = None  # The condition that fixes each free unknown, where it is not its own.
+
+
+class Found(NamedTuple):
+    players: Players  # Batched over slots, the equilibria first and in order.
+    anchors: Anchor
+    size: Int[Array, ""]
+    flags: Flags
+    status: Int[Array, ""]
+    coverage: Int[Array, ""]
 
 
 class Judged(NamedTuple):

@@ -1,11 +1,10 @@
 """One compiled search at one parameter value: propose, verify and classify, merge, and order."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
 from ..numerics.control import care, select
 from ..numerics.spaces import Params
@@ -14,30 +13,23 @@ from ..problem.choosers import Problem
 from ..problem.mixtures import Profile
 from .candidates import Candidates, concatenate, distinct, repeats
 from .complementarity import from_complementarity
-from .judge import Anchor, Judged, examine
+from .judge import Found, Judged, examine
 from .ordering import order
 from .plan import Plan, method
 from .polish import polish
-from .results import Players
 from .scan import scan
 from .seeds import supports_to_try
 from .slots import each_slot
 from .starts import from_starts
-from .status import Flag, Flags, Status, flag, status_of
+from .status import Flag, Status, flag, status_of
 from .survey import check_plan
-
-
-class Found(NamedTuple):
-    players: Players  # Batched over slots, the equilibria first and in order.
-    anchors: Anchor
-    size: Int[Array, ""]
-    flags: Flags
-    status: Int[Array, ""]
-    coverage: Int[Array, ""]
+from .turns import from_turns, search_wide
 
 
 def _propose(problem: Problem, plan: Plan, p: Params, effort: Array) -> Candidates:
     how = method(problem, plan)
+    if plan.in_turn:
+        return from_turns(problem, plan, p)
     if problem.is_finite and not supports_to_try(problem, how):
         return from_complementarity(problem, how, plan.capacity, p)
     lists = [scan(problem, plan, side, p, effort) for side in how.scans]
@@ -65,6 +57,8 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
             return examine(problem, plan, candidate, p)[0]
 
     with care(plan.care):
+        if problem.is_wide:
+            return search_wide(problem, plan, p)
         candidates = _propose(problem, plan, p, effort)
         flags = candidates.flags | flag(Flag.INVALID, ~problem.is_valid(p))
         flags |= check_plan(problem, plan, p)

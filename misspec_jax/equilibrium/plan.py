@@ -32,6 +32,7 @@ class Plan:
     level: int = 0  # Of quadrature, and of the grids of nested `argmax` calls.
     atoms: int = 3  # The largest mixture that Newton starts try.
     jumps: bool = False  # Whether this is a game in which a payoff jumps, so that no search can be called complete.
+    in_turn: bool = False  # Whether each chooser takes her optimum in turn, which covers everything but ties.
     hasty: bool = False  # Whether Newton steps go unguarded, so that any trouble at all needs a second search.
 
     @property
@@ -43,10 +44,13 @@ class Method(NamedTuple):
     scans: tuple[int, ...]  # The choosers whose spaces are scanned.
     starts: bool
     slots: tuple[int, ...]  # Atoms in each chooser's mixture.
+    in_turn: bool = False
 
     @property
     def coverage(self) -> Coverage:
-        return Coverage.SAMPLED if self.starts else Coverage.SCANNED if self.scans else Coverage.ENUMERATED
+        if self.starts:
+            return Coverage.SAMPLED
+        return Coverage.SCANNED if self.scans or self.in_turn else Coverage.ENUMERATED
 
 
 def first_plan(
@@ -59,7 +63,9 @@ def first_plan(
     # A second search for want of slots is costly, and larger games have more equilibria.
     combinations = math.prod(d.levels[0] for d in problem.domains) if len(single) > 2 and problem.is_finite else 1
     least = 16 if combinations <= 32 else 64 if combinations <= 200 else 256
-    return replace(plan, capacity=max(capacity, least)) if method(problem, plan).starts else plan
+    if not problem.is_wide and not method(problem, plan).starts:
+        return plan
+    return replace(plan, capacity=max(capacity, least), in_turn=bool(problem.turns) and not problem.is_finite)
 
 
 def method(problem: Problem, plan: Plan) -> Method:
@@ -72,6 +78,8 @@ def method(problem: Problem, plan: Plan) -> Method:
 
     if problem.is_bimatrix:
         return Method((), False, slots(*sizes))
+    if plan.in_turn:
+        return Method((), False, (1,) * len(domains), True)
     if len(domains) != 2:
         # Every objective is a sum over all combinations of atoms, and there should be a few thousand at most.
         most = max(2, int(4096 ** (1 / max(1, sum(d.is_finite for d in domains)))))
@@ -124,6 +132,10 @@ def deepen(problem: Problem, plan: Plan, effort: int, flags: int) -> tuple[Plan,
         return None
     if flags & Flag.INTEGRATION:
         return (replace(plan, level=plan.level + 1), effort) if plan.level + 1 < FINEST else None
+    if problem.is_wide:
+        return None
+    if plan.in_turn and not any(multiple):
+        return replace(plan, in_turn=False), effort
     if any(multiple):
         single = tuple(one and not more for one, more in zip(plan.single, multiple, strict=True))
         return _widened(plan, single, MEDIUM_GRID), effort
@@ -155,9 +167,8 @@ def needs_host(problem: Problem, flags: int) -> bool:
     open_questions = (
         Flag.DEGENERATE | Flag.UNRESOLVED | Flag.BUDGET | Flag.UNDERFLOW | (Flag.OVERFLOW if problem.is_bimatrix else 0)
     )
-    return bool(flags & (open_questions if problem.is_bimatrix else Flag.DEGENERATE)) and not flags & ~int(
-        open_questions
-    )
+    wanted = flags & (open_questions if problem.is_bimatrix else Flag.DEGENERATE)
+    return bool(wanted) and not flags & ~int(open_questions) and not problem.is_wide
 
 
 def _widened(plan: Plan, single: tuple[bool, ...], resolution: int) -> Plan:

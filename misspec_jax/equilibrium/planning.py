@@ -9,13 +9,20 @@ import jax
 from ..numerics.quadrature import FINEST
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
-from .plan import COARSE_GRID, MEDIUM_GRID, Plan, first_plan
+from .plan import COARSE_GRID, FINE_GRID, MEDIUM_GRID, Plan, first_plan
 from .status import Flag
 from .survey import Probe, probe
 
 
 def promised(problem: Problem) -> tuple[bool, ...]:
     return tuple(bool(domain.continuous.all()) for domain in problem.domains)
+
+
+def wide_plan(problem: Problem) -> Plan:
+    """A wide space cannot be surveyed, so any other gets a fine grid."""
+    return first_plan(
+        problem, promised(problem), 1, FINE_GRID if any(d.is_interval for d in problem.domains) else COARSE_GRID
+    )
 
 
 def probe_finely(problem: Problem, p: Params) -> tuple[Probe, int]:

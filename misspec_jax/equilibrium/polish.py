@@ -75,26 +75,28 @@ def scaled_system(local: Local, rows: Bool[Any, " n"], columns: Bool[Any, " n"])
     return matrix / sizes[:, None], residual / sizes
 
 
-def _linearise_on_kinks(problem: Problem, profile: Profile, p: Params) -> Local:
+def linearise_on_kinks(
+    problem: Problem, profile: Profile, p: Params, bends: bool, motion: Params | None = None
+) -> Local:
     """Where an atom would climb to a kink or a cliff, its condition is to be there: a zero slope would not do."""
     smooth = (None,) * len(profile)
-    local = linearise(problem, profile, smooth, p)
+    local = linearise(problem, profile, smooth, p, motion)
     for i, chooser in enumerate(problem.choosers):
-        if problem.roughness > SMOOTH and chooser.domain.is_interval and not chooser.concave:
+        if bends and chooser.domain.is_interval and not chooser.concave:
             f, own = problem.objective(i, profile, p), local.layout.atoms[i]
             tops = over_atoms(lambda u, f=f: climb_rough(f, u[0], f(u))[None], profile[i].atoms)
             kink = over_atoms(lambda u, f=f: find_kink(f, u, problem.roughness == JUMPY), tops)
             climbed = replaced(profile, i, Mixture(tops, profile[i].weights))
-            there = linearise(problem, climbed, (*smooth[:i], kink, *smooth[i + 1 :]), p)
-            bent = (
-                jnp.zeros(local.layout.size, bool)
-                .at[own]
-                .set((kink.offset > 0) | (kink.cliff is not None and kink.cliff))
-            )
+            there = linearise(problem, climbed, (*smooth[:i], kink, *smooth[i + 1 :]), p, motion)
+            # An atom that is leaving a kink may still be on its other side.
+            leaving = jnp.abs(tops - profile[i].atoms)[:, 0] < 1e-6
+            on_kink = (kink.offset > 0) | (kink.cliff is not None and kink.cliff)
+            bent = jnp.zeros(local.layout.size, bool).at[own].set(on_kink | leaving)
             residual = there.residual + finite(there.matrix[:, own]) @ (tops - profile[i].atoms).ravel()
             local = local._replace(
                 residual=jnp.where(bent, residual, local.residual),
                 matrix=jnp.where(bent[:, None], there.matrix, local.matrix),
+                push=motion and jnp.where(bent, there.push, local.push),
             )
     return local
 
@@ -114,7 +116,7 @@ def polish(problem: Problem, start: Profile, p: Params, pin: Pin | None = None) 
     """The profile reached, and whether the conditions hold there. `pin` is one more, which comes first."""
 
     def step(_: Array, state: Polished) -> Polished:
-        local = _linearise_on_kinks(problem, state.profile, p)
+        local = linearise_on_kinks(problem, state.profile, p, problem.roughness > SMOOTH)
         if pin is None:
             free = local.movable & ~is_held(local.position, local.residual)
             matrix, residual = scaled_system(local, free, free)

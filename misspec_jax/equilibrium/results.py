@@ -130,10 +130,13 @@ class Equilibria(eqx.Module):
         frame.attrs.update(status=Status(int(self.status)).name, coverage=Coverage(int(self.coverage)).name)
         return frame
 
+    @property
+    def heading(self) -> str:
+        count, status = len(self), Status(int(self.status))
+        title = f"{count} equilibri{'um' if count == 1 else 'a'} ({Coverage(int(self.coverage)).name.lower()})"
+        return f"{title}, {status.note}"
+
     def __repr__(self) -> str:
         if is_traced(self) or self.count.ndim:
             return eqx.tree_pformat(self)
-        count, status = len(self), Status(int(self.status))
-        title = f"{count} equilibri{'um' if count == 1 else 'a'} ({Coverage(int(self.coverage)).name.lower()})"
-        note = f"status: {status.name}" + (f". {status.meaning}" if status else "")
-        return f"{title}, {note}" + (f"\n{tables.text(list(self))}" if count else "")
+        return self.heading + (f"\n{tables.text(list(self))}" if len(self) else "")

@@ -21,10 +21,10 @@ from ..problem.parameters import override, still
 from . import tabular
 from .derivative import attach
 from .diagnose import raise_for_flags, raise_for_probe
-from .judge import Anchor
-from .pipeline import Found, search
+from .judge import Anchor, Found
+from .pipeline import search
 from .plan import FINE, MEDIUM_GRID, Plan, deepen, first_plan, needs_host, require_searchable
-from .planning import plan_from, probe_finely, promised
+from .planning import plan_from, probe_finely, promised, wide_plan
 from .results import Equilibria, Players, assemble, blank_unless
 from .sets.exact import enumerate_exactly
 from .sets.settle import settle
@@ -46,9 +46,9 @@ def solve(model: Solvable, params: Mapping[str, Any] | None = None) -> Equilibri
         plan, effort = outside_trace(_plan_ahead, problem, dict(model.params)), FINE
         found = _compiled_search(problem, plan, values, effort)
     else:
-        plan, effort, found = outside_trace(_solve_now, problem, values)
-    finish = problem.program(_equilibria)
-    result = (finish if is_traced(found) else partial(outside_trace, finish))(found, plan.resolution, effort)
+        plan, effort, found = outside_trace(solve_now, problem, values)
+    finish = as_equilibria if is_traced(found) else partial(outside_trace, as_equilibria)
+    result = finish(problem, plan, effort, found)
     if not is_traced(p):
         return result
     players = problem.program(_attach_all, plan.care)(result.stacked.players, found.anchors, p)
@@ -65,6 +65,12 @@ def checked_params(model: Solvable, params: Mapping[str, Any] | None) -> dict[st
     return override(model.params, params)
 
 
+def concrete_params(model: Solvable, params: Mapping[str, Any] | None, verb: str) -> dict[str, Any]:
+    if is_traced(p := checked_params(model, params)):
+        raise ModelError(f"{verb} needs concrete parameters. Inside jit, vmap or grad, use solve.")
+    return p
+
+
 def outside_trace(function: Any, *arguments: Any) -> Any:
     """Run on concrete values even while the caller is being traced: each thread has its own trace."""
     if not is_traced(jnp.zeros(()) + 0):
@@ -75,6 +81,8 @@ def outside_trace(function: Any, *arguments: Any) -> Any:
 
 def validated_plan(problem: Problem, p: Params) -> Plan:
     problem.validate(p)
+    if problem.is_wide:
+        return wide_plan(problem)
     if (
         problem.is_bimatrix
         and not problem.marks
@@ -90,6 +98,8 @@ def validated_plan(problem: Problem, p: Params) -> Plan:
 
 def _plan_ahead(problem: Problem, defaults: Params) -> Plan:
     """There is no second try under a trace, so the one search is a careful one, unless speed was asked for."""
+    if problem.is_wide:
+        return wide_plan(problem)
     if is_traced(defaults):
         single = promised(problem) if problem.single_peaked else (False,) * len(problem.choosers)
         plan = first_plan(problem, single, _CAPACITY, resolution=MEDIUM_GRID, level=1)
@@ -109,7 +119,7 @@ def search_on_host(problem: Problem, plan: Plan, p: Params, found: Found | None 
     return settle(site, found or _compiled_search(problem, plan, p, FINE))
 
 
-def _solve_now(problem: Problem, p: Params) -> tuple[Plan, int, Found]:
+def solve_now(problem: Problem, p: Params) -> tuple[Plan, int, Found]:
     plan, effort = validated_plan(problem, p), FINE
     while True:
         found = search_on_host(problem, plan, p) if problem.is_bimatrix else _compiled_search(problem, plan, p, effort)
@@ -120,6 +130,10 @@ def _solve_now(problem: Problem, p: Params) -> tuple[Plan, int, Found]:
         found = search_on_host(problem, plan, p, found)
     raise_for_flags(problem, int(found.flags))
     return plan, effort, found
+
+
+def as_equilibria(problem: Problem, plan: Plan, effort: int, found: Found) -> Equilibria:
+    return problem.program(_equilibria)(found, plan.resolution, effort)
 
 
 def _equilibria(problem: Problem, found: Found, resolution: Array, effort: Array) -> Equilibria:

@@ -37,6 +37,10 @@ class Status(IntEnum):
     def meaning(self) -> str:
         return _MEANINGS[self]
 
+    @property
+    def note(self) -> str:
+        return f"status: {self.name}" + (f". {self.meaning}" if self else "")
+
 
 _MEANINGS = {
     Status.OK: "Every check passed.",

@@ -12,6 +12,8 @@ from .status import Stability
 if TYPE_CHECKING:
     import pandas as pd
 
+_LONGEST = 12
+
 
 def show(point: Any) -> str:
     """A number, or an array, tuple or dict of them, to six significant digits."""
@@ -19,6 +21,8 @@ def show(point: Any) -> str:
         return "none"
     if isinstance(point, dict):
         return "{" + ", ".join(f"{name}: {show(part)}" for name, part in point.items()) + "}"
+    if not isinstance(point, tuple) and np.ndim(point) and len(point) > _LONGEST:
+        return f"{show(point[:3])[:-1]}, ... {len(point):,} in all)"
     if isinstance(point, tuple) or np.ndim(point):
         return "(" + ", ".join(map(show, point)) + ")"
     return f"{np.asarray(point) + 0.0:.6g}"

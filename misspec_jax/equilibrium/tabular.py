@@ -20,9 +20,8 @@ from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, pure
 from .classify import mixed_stability
 from .conditions import Layout
-from .judge import Anchor, accounts, is_self_confirming, mixtures
+from .judge import Anchor, Found, accounts, is_self_confirming, mixtures
 from .ordering import numbered, order_by
-from .pipeline import Found
 from .plan import Plan
 from .results import ACTION_FIELDS, BELIEF_FIELDS, Equilibrium
 from .status import Coverage, Flag, Flags, Status, flag, status_of

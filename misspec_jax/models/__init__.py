@@ -5,7 +5,8 @@ from .coin import coin
 from .effort import effort
 from .effort_game import effort_game
 from .monopolist import monopolist
+from .news_bias import news_bias
 from .slow_learning import slow_learning
 from .trade import trade
 
-__all__ = ["assessment", "coin", "effort", "effort_game", "monopolist", "slow_learning", "trade"]
+__all__ = ["assessment", "coin", "effort", "effort_game", "monopolist", "news_bias", "slow_learning", "trade"]

@@ -13,9 +13,10 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from .ascent import Objective, Scalar, climb_hastily, climb_smooth, value_and_slope
 from .control import batched_like, care, is_traced, once
-from .domain import EDGE, Domain, Point
+from .domain import EDGE, WIDE, Domain, Point
 from .errors import ModelError, require_float64
 from .implicit import displacement
+from .optimum import find_optimum
 from .peaks import find_peaks, has_valley
 from .spaces import Space
 from .stationarity import find_kink, value_and_condition
@@ -45,10 +46,9 @@ def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = Fa
             raise ModelError(f"argmax needs a function that returns a scalar, but it returned shape {value.shape}.")
         return value
 
-    traced = jax.make_jaxpr(objective)(jax.ShapeDtypeStruct((domain.dim,), float))
-
-    # It bends where it meets a bound, which its mark tells.
-    u = sealed(partial(_maximise, traced, domain, single_peaked))(traced.consts)
+    if domain.is_wide and not domain.is_box:
+        raise ModelError(f"Past {WIDE} coordinates, argmax needs a Box or a Product of boxes.")
+    u = maximise(objective, domain, single_peaked)
     settled = lax.stop_gradient(u)
     if not is_traced(settled) and jnp.isnan(settled).any():
         causes = "has a second peak although single_peaked=True, " * single_peaked
@@ -57,13 +57,21 @@ def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = Fa
     return jax.tree.map(lambda x: x + spoiled, space.point(u, {}))
 
 
-def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any]) -> Point:
+def maximise(f: Objective, domain: Domain, single_peaked: bool = False, known: Point | None = None) -> Point:
+    """The maximiser with its derivatives, which are all that is added to one that is `known`."""
+    traced = jax.make_jaxpr(f)(jax.ShapeDtypeStruct((domain.dim,), float))
+    # It bends where it meets a bound, which its mark tells.
+    return sealed(partial(_maximise, traced, domain, single_peaked))(traced.consts, known)
+
+
+def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any], u: Point | None) -> Point:
     evaluate, _ = open_closure(traced)
     grade = roughness(traced, [True])
     rough = grade > SMOOTH
     bends = domain.is_interval and (rough or "argmax" in marks(traced))
     f = partial(evaluate, lax.stop_gradient(inputs))
-    u = _mark_argmax(_search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)))
+    u = _search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)) if u is None else u
+    u = _mark_argmax(u)
     if domain.is_finite:
         return u
     kink = find_kink(f, u, grade == JUMPY) if bends else None
@@ -73,12 +81,15 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
         return value_and_condition(partial(evaluate, inputs), domain, u, step, kink)[1]
 
     free = domain.movable(u) & (u > 0) & (u < 1)
-    return domain.move(u, displacement(conditions, free, (u, kink, inputs)))
+    return domain.move(u, displacement(conditions, free, (u, kink, inputs), domain.is_wide))
 
 
 def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool, middle: Scalar) -> Point:
     level, audit, hasty = care.value
     resolution = _RESOLUTION_ALONE if level is None else (_RESOLUTION - 1) * 4 ** min(level, 3) + 1
+    if domain.is_wide:
+        best = find_optimum(f, domain, resolution)
+        return jnp.where(best.is_sound, best.point, jnp.nan)
     if (single_peaked or hasty) and domain.is_interval and not rough:
         u = (climb_hastily if hasty else climb_smooth)(f, middle)[None]
         u = _mark_promise(u) if single_peaked else u

@@ -72,6 +72,8 @@ def _closed_form(p: Law, q: Law) -> Array | None:
     if both(dist.Normal) or both(dist.LogNormal):
         ratio = p.scale / q.scale
         return ((p.loc - q.loc) / q.scale) ** 2 / 2 + ((ratio**2 - 1) / 2 - jnp.log(ratio))
+    if (first := _low_rank(p)) is not None and (second := _low_rank(q)) is not None:
+        return _between_low_ranks(p.loc - q.loc, *first, *second)
     if is_a(p, _GAUSSIAN) and is_a(q, _GAUSSIAN) and not p.batch_shape + q.batch_shape:
         whiten = _whitener(q)
         ratio = whiten @ p.scale_tril
@@ -100,6 +102,35 @@ def _closed_form(p: Law, q: Law) -> Array | None:
         a, b = (jnp.stack(jnp.broadcast_arrays(x.concentration1, x.concentration0), -1) for x in (p, q))
         return _between_dirichlets(a, b)
     return None
+
+
+def _low_rank(law: Law) -> tuple[Array, Array] | None:
+    """The variances D and the rows of W', if the law is normal with covariance D + W W'."""
+    if is_a(law, dist.LowRankMultivariateNormal) and not law.batch_shape:
+        return law.cov_diag, law.cov_factor.T
+    if is_a(law, dist.Normal) and len(law.batch_shape) == 1:
+        return jnp.broadcast_to(law.scale**2, law.batch_shape), jnp.zeros((1, *law.batch_shape))
+    return None
+
+
+def _between_low_ranks(gap: Array, true: Array, true_factors: Array, variances: Array, factors: Array) -> Scalar:
+    """By Woodbury's identity, in time linear in the dimension."""
+
+    def capacitance(variances: Array, factors: Array) -> Array:
+        return jnp.linalg.cholesky(jnp.eye(len(factors)) + (factors / variances) @ factors.T)
+
+    root, true_root, ratio = capacitance(variances, factors), capacitance(true, true_factors), true / variances
+    whiten = solve_triangular(root, jnp.eye(len(factors)), lower=True)
+    whitened = whiten @ (factors / variances)
+    regress = whiten.T @ whitened
+
+    def distance(x: Array) -> Scalar:
+        """What the factors explain and what they leave. Their sum, unlike Woodbury's difference, does not cancel."""
+        scores = regress @ x
+        return ((x - scores @ factors) ** 2 / variances).sum() + scores @ scores
+
+    spread = (ratio - 1 - jnp.log(ratio)).sum() + jax.vmap(distance)(true_factors).sum() - (whitened**2 * true).sum()
+    return (distance(gap) + spread) / 2 + jnp.log(jnp.diag(root)).sum() - jnp.log(jnp.diag(true_root)).sum()
 
 
 def _between_dirichlets(a: Array, b: Array) -> Array:

@@ -1,7 +1,7 @@
 """The unit coordinates in which every search runs, so that no tolerance depends on the user's units."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # Derivatives at a bound are taken this far inside it, where those of sqrt and log are finite.
 EDGE = 1e-12
+WIDE = 200  # Past this many coordinates, no matrix is formed.
 
 Point = Float[Array, " dim"]
 
@@ -26,7 +27,7 @@ class Domain:
     def dim(self) -> int:
         return len(self.levels)
 
-    @property
+    @cached_property
     def continuous(self) -> Bool[np.ndarray, " dim"]:
         return np.array(self.levels) == 0
 
@@ -39,11 +40,22 @@ class Domain:
         return self.levels == (0,) and not self.simplexes
 
     @property
+    def is_wide(self) -> bool:
+        return self.dim > WIDE
+
+    @property
+    def is_box(self) -> bool:
+        return bool(self.continuous.all()) and not self.simplexes and not self.unbounded
+
+    @property
     def freedom(self) -> int:
         return int(self.continuous.sum()) - len(self.simplexes)
 
     def inside(self, u: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
-        return jnp.where(self.continuous, jnp.clip(u, EDGE, 1 - EDGE), u)
+        return self._where_continuous(jnp.clip(u, EDGE, 1 - EDGE), u)
+
+    def _where_continuous(self, changed: Array, u: Array) -> Array:
+        return changed if self.continuous.all() else jnp.where(self.continuous, changed, u)
 
     def movable(self, u: Point) -> Bool[Array, " dim"]:
         """The independent directions at `u`. In a simplex, the largest coordinate balances the others."""
@@ -64,7 +76,7 @@ class Domain:
         return u + step
 
     def clip(self, u: Point) -> Point:
-        u = jnp.where(self.continuous, jnp.clip(u, 0, 1), u)
+        u = self._where_continuous(jnp.clip(u, 0, 1), u)
         for start, stop in self.simplexes:
             u = u.at[start:stop].divide(u[start:stop].sum())
         return u

@@ -1,5 +1,6 @@
 """Expectations: exact from moments or sums where possible, and otherwise by quadrature that is checked."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ Integrand = Callable[[Array], Any]
 ACCURACY = 1e-9  # What two successive levels must agree to.
 MOST_DIMENSIONS = 8
 _MOST_NODES = 20_000_000
+_MOST_SQUARED = 2_000
 
 
 def expect(distribution: Law, f: Integrand) -> Array:
@@ -70,6 +72,11 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
         order = degree(jax.make_jaxpr(f)(distributions.example(law)))
         if order == 0:
             return (value := f(distributions.example(law))), jnp.abs(value)
+        if order == 2 and (size := math.prod(distributions.shape(law))) > _MOST_SQUARED:
+            raise ModelError(
+                f"A function of degree 2 in {size:,} outcomes is past the limit of {_MOST_SQUARED:,}. Give its "
+                "expectation in closed form, as `utility` or `divergence`."
+            )
         if order <= 2 and (known := distributions.moments(law, order)) is not None:
             return (value := _from_moments(f, *known)), jnp.abs(value)
     if isinstance(law, distributions.MIXTURES) and not law.batch_shape:

@@ -10,21 +10,27 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool
 
+from .krylov import solve_definite
 from .linear import Vector, invert, restrict, value_and_jacobian
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def displacement(conditions: Callable[[Vector, Any], Vector], free: Bool[Array, " n"], inputs: Any) -> Vector:
-    """Zeros, whose derivatives in `inputs` keep the free entries of `conditions(v, inputs)` unchanged."""
+@partial(jax.custom_jvp, nondiff_argnums=(0, 3))
+def displacement(
+    conditions: Callable[[Vector, Any], Vector], free: Bool[Array, " n"], inputs: Any, wide: bool = False
+) -> Vector:
+    """Zeros, whose derivatives in `inputs` keep the free entries of `conditions(v, inputs)` unchanged.
+
+    With `wide` the conditions are the gradient at a maximum, and no matrix is formed.
+    """
     return 0.0 * free  # Under `vmap` the result must be batched like its tangent, which a constant is not.
 
 
 @partial(displacement.defjvp, symbolic_zeros=True)
 def _displacement_jvp(
-    conditions: Callable[[Vector, Any], Vector], primals: Any, tangents: Any
+    conditions: Callable[[Vector, Any], Vector], wide: bool, primals: Any, tangents: Any
 ) -> tuple[Vector, Vector]:
     free, inputs = primals
-    v = displacement(conditions, free, inputs)
+    v = displacement(conditions, free, inputs, wide)
     leaves, tree = jax.tree.flatten(inputs)
     # An input that does not move is left out: its zero tangent could meet an infinite slope.
     moving = {i: t for i, t in enumerate(tree.flatten_up_to(tangents[1])) if not isinstance(t, SymbolicZero)}
@@ -33,6 +39,8 @@ def _displacement_jvp(
         return conditions(v, tree.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
     push = jax.jvp(moved, ({i: leaves[i] for i in moving},), (moving,))[1]
+    if wide:
+        return v, solve_definite(jax.linearize(lambda v: -conditions(v, inputs), v)[1], free, push)
     inverse, _ = invert(restrict(value_and_jacobian(lambda v: conditions(v, inputs), v)[1], free))
     return v, -(inverse * jnp.where(free, push, 0)).sum(1)
 

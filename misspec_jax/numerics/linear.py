@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float
 
 Matrix = Float[Array, "n n"]
@@ -46,6 +47,14 @@ def invert(matrix: Matrix) -> tuple[Matrix, Float[Array, ""]]:
     size = lax.stop_gradient(jnp.abs(matrix).max(1))
     scaled = matrix / size[:, None]
     return jnp.linalg.inv(scaled) / size, jnp.linalg.slogdet(scaled)[0]
+
+
+def eliminate(matrix: Matrix, targets: Float[Array, "target n"]) -> tuple[Float[Array, "target n"], Array, Array]:
+    """The solutions, and the logarithm and sign of the determinant."""
+    factors, pivots = lu_factor(matrix)
+    diagonal, swaps = jnp.diag(factors), (pivots != np.arange(len(matrix))).sum()
+    sign = jnp.sign(diagonal).prod() * (1 - 2 * (swaps % 2))
+    return lu_solve((factors, pivots), targets.T).T, jnp.log(jnp.abs(diagonal)).sum(), sign
 
 
 def shortest_step(

@@ -131,7 +131,8 @@ class Box(Space):
 
     def describe(self, p: Params) -> str:
         low, high, _ = self._bounds(p)
-        return f"{type(self).__name__}({low.tolist()}, {high.tolist()})"
+        shown = (x.tolist() if x.size <= 12 else np.array2string(np.asarray(x), threshold=12) for x in (low, high))
+        return "{}({}, {})".format(type(self).__name__, *shown)
 
 
 class Interval(Box):
@@ -175,6 +176,7 @@ class PositiveDefinite(_Sized):
 
     _LOG_REACH = math.log(1e9)
     _CORRELATION_REACH = 1 - 1e-6
+    _FLOOR = 1e-12  # The least eigenvalue of a correlation matrix, which keeps a Cholesky factor within reach.
     _STRETCH = 4.0  # Puts most of the chart at moderate scales.
 
     def domain(self, p: Params) -> Domain:
@@ -187,11 +189,13 @@ class PositiveDefinite(_Sized):
         partial = jnp.zeros((n, n)).at[np.tril_indices(n, -1)].set(self._CORRELATION_REACH * signed[n:])
         unexplained = jnp.cumprod(1 - partial**2, axis=1) / (1 - partial**2)
         factor = scales[:, None] * (partial + jnp.eye(n)) * jnp.sqrt(unexplained)
-        return factor @ factor.T
+        return (1 - self._FLOOR) * factor @ factor.T + self._FLOOR * jnp.diag(scales**2)
 
     def coordinates(self, point: Array, p: Params) -> Point:
         scales = jnp.sqrt(jnp.diag(point))
-        factor = jnp.linalg.cholesky(point) / scales[:, None]
+        factor = jnp.linalg.cholesky(
+            (point / scales / scales[:, None] - self._FLOOR * np.eye(self.n)) / (1 - self._FLOOR)
+        )
         partial = factor / jnp.sqrt(1 - jnp.cumsum(factor**2, axis=1) + factor**2)
         logs = jnp.arcsinh(jnp.log(scales) / self._LOG_REACH * math.sinh(self._STRETCH)) / self._STRETCH
         return (jnp.concatenate([logs, partial[np.tril_indices(self.n, -1)] / self._CORRELATION_REACH]) + 1) / 2

@@ -140,6 +140,13 @@ def degree(traced: ClosedJaxpr) -> float:
     return _highest(traced, [True], _degree_rule)
 
 
+def dependence(traced: ClosedJaxpr, argument: int) -> list[bool]:
+    """Which results depend on one argument."""
+    jaxpr = traced.jaxpr
+    grades = _propagate(jaxpr, [i == argument for i in range(len(jaxpr.invars))], lambda *_: 1)
+    return list(map(bool, _grades(grades, jaxpr.outvars)))
+
+
 def _rough_rule(equation: Any, given: list[float]) -> float:
     if equation and (equation.primitive.name in _JUMPS or _truncates(equation)):
         return JUMPY

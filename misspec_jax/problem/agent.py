@@ -12,7 +12,7 @@ from ..numerics import distributions
 from ..numerics.ascent import Scalar
 from ..numerics.distributions import Law
 from ..numerics.divergence import kl
-from ..numerics.domain import Domain, Point
+from ..numerics.domain import WIDE, Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.spaces import Params, Space
@@ -20,7 +20,7 @@ from .mixtures import Mixture, Profile, average, over_all, pure, replaced
 from .parameters import Lookup
 from .primitives import Primitives, blame, blame_player, require_same_outcomes
 
-MOST_COORDINATES = 200
+MOST_COORDINATES = 2_000_000
 MOST_POINTS = 10_000
 
 
@@ -43,6 +43,8 @@ def utility(given: Primitives, theta: Any, a: Any, p: Params) -> Scalar:
 def true_payoff(given: Primitives, theta: Any, a: Any, p: Params) -> Scalar:
     if given.beliefs is None:
         return utility(given, theta, a, p)
+    if given.true_utility is not None:
+        return given.number("true_utility", a, p=p)
     if given.truth is None or given.payoff is None:
         return jnp.array(jnp.nan)
     return _expected_payoff(given, given.law("truth", a, p=p), a, p)
@@ -89,6 +91,10 @@ class Side(NamedTuple):
     space: Space | None  # None for the beliefs of a player who has nothing to learn.
     domain: Domain
 
+    @classmethod
+    def nothing(cls, field: str) -> "Side":
+        return cls(field, None, Domain((1,)))
+
     def point(self, u: Point, p: Params) -> PyTree:
         return None if self.space is None else self.space.point(u, p)
 
@@ -102,14 +108,16 @@ class Side(NamedTuple):
 
 def side(given: Primitives, name: str, p: Params) -> Side:
     if (space := getattr(given, name)) is None:
-        return Side(name, None, Domain((1,)))
+        return Side.nothing(name)
     with blame(name):
         domain = space.domain(Lookup(p))
     if domain.dim > MOST_COORDINATES or max(domain.levels) > MOST_POINTS:
         raise ModelError(
-            f"`{name}` is too large: the limits are {MOST_COORDINATES} coordinates and {MOST_POINTS:,} points. "
+            f"`{name}` is too large: the limits are {MOST_COORDINATES:,} coordinates and {MOST_POINTS:,} points. "
             "Use an Interval for a fine grid."
         )
+    if domain.is_wide and not domain.is_box:
+        raise ModelError(f"`{name}` is too large: past {WIDE} coordinates it must be a Box, or a Product of boxes.")
     space.validate(Lookup(p), name)
     return Side(name, space, domain)
 

@@ -54,6 +54,7 @@ class Problem:
     roughness: float = 0  # Whether the user's functions are SMOOTH, or may be KINKED or JUMPY.
     marks: frozenset[str] = frozenset()  # What they hold: "argmax", a "promise" made to one, anything "approximate".
     footprint: int = 1  # The largest array in one evaluation of an objective.
+    turns: tuple[int, ...] = ()  # An order in which each chooser depends on earlier ones alone, if there is one.
     compiled: dict[Any, Any] = field(default_factory=dict)  # Programs live and die with the model.
 
     @property
@@ -71,6 +72,10 @@ class Problem:
     @property
     def is_bimatrix(self) -> bool:
         return len(self.choosers) == 2 and self.is_finite
+
+    @property
+    def is_wide(self) -> bool:
+        return any(domain.is_wide for domain in self.domains)
 
     def statistician(self, seat: int) -> int | None:
         """The chooser of an agent's belief. A player with only one possible belief has none."""

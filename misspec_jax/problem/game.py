@@ -27,6 +27,7 @@ class Game:
 
     players: Sequence[Player]
     params: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     problem: Problem = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

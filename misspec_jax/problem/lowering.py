@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr
 
 from ..numerics import structure
 from ..numerics.control import Care, care
+from ..numerics.domain import WIDE
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
-from .agent import MOST_COORDINATES, Agent, side
+from .agent import Agent, side
 from .choice import Choice, read_choice
 from .choosers import Chooser, Problem
 from .mixtures import pure
@@ -28,8 +31,8 @@ def lower(players: Sequence[Primitives], params: Params, single_peaked: bool, in
             choice = read_choice(given.choice)
             choices.append(choice := Choice() if actions[-1].domain.levels == (1,) else choice)
             acting.append(Chooser(seat, choice.domain(actions[-1].domain), choice))
-            if acting[-1].domain.dim > MOST_COORDINATES:
-                raise ModelError(f"With this `choice`, the limit is {MOST_COORDINATES} actions.")
+            if choice.concave and acting[-1].domain.is_wide:
+                raise ModelError(f"With this `choice`, the limit is {WIDE} actions.")
     agents = tuple(Agent(given, seat, actions, beliefs[seat], in_game) for seat, given in enumerate(players))
     fitting = [
         Chooser(seat, b.domain, None) for seat, b in enumerate(beliefs) if b.domain.levels != (1,) or not in_game
@@ -37,21 +40,41 @@ def lower(players: Sequence[Primitives], params: Params, single_peaked: bool, in
     problem = Problem(agents, tuple(choices), (*acting, *fitting), single_peaked)
     problem.validate(p)
     with care(Care(0, audit=False)):
-        return _with_structure(problem, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, float), p))
+        problem = _with_structure(problem, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, float), p))
+    if problem.is_wide and (not problem.turns or any(given.best_reply for given in players)):
+        raise ModelError(
+            f"`actions` or `beliefs` is too large. Past {WIDE} coordinates, the data must not depend on the actions, "
+            "nor the players on each other, and `best_reply` is not used."
+        )
+    return problem
+
+
+def _turns(objectives: ClosedJaxpr, count: int) -> tuple[int, ...]:
+    """From a trace whose first arguments are the choosers' points, and whose first results are their objectives."""
+    moves = [structure.dependence(objectives, j) for j in range(count)]
+    try:
+        return tuple(
+            TopologicalSorter(
+                {i: [j for j in range(count) if j != i and moves[j][i]] for i in range(count)}
+            ).static_order()
+        )
+    except CycleError:
+        return ()
 
 
 def _with_structure(problem: Problem, p: Params) -> Problem:
     points = tuple(jax.ShapeDtypeStruct((domain.dim,), float) for domain in problem.domains)
 
     def everything(points: tuple[jax.Array, ...], p: Params) -> list[jax.Array]:
-        profile, values = tuple(map(pure, points)), []
+        profile, values, objectives = tuple(map(pure, points)), [], {}
         plays = problem.plays(profile, p)
         for agent in problem.agents:
             held = problem.held(agent.seat, profile)
             with agent.blamed():
-                values += [agent.divergence(held.atoms[0], plays, p), agent.utility(held, plays, p)]
-                values += [problem.objective(agent.seat, profile, p)(points[agent.seat]), agent.welfare(held, plays, p)]
-        return values
+                objectives[problem.statistician(agent.seat)] = agent.divergence(held.atoms[0], plays, p)
+                values += [agent.utility(held, plays, p), agent.welfare(held, plays, p)]
+                objectives[agent.seat] = problem.objective(agent.seat, profile, p)(points[agent.seat])
+        return [*(objectives.pop(i) for i in range(len(points))), *objectives.values(), *values]
 
     whole = trace(everything, points, p)
     written = trace(lambda points, p: problem.written(tuple(map(pure, points)), p), points, p)
@@ -61,4 +84,5 @@ def _with_structure(problem: Problem, p: Params) -> Problem:
         roughness=structure.JUMPY if "cliff" in marks else structure.roughness(written, varying),
         marks=marks,
         footprint=structure.largest_array(whole),
+        turns=_turns(whole, len(points)),
     )

@@ -1,6 +1,6 @@
 """A single agent's problem, and a player's part in a game, as users write them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -22,6 +22,7 @@ class _Fields:
     perceived: Callable[..., Any] | None = None
     payoff: Callable[..., Any] | None = None
     utility: Callable[..., Any] | None = None
+    true_utility: Callable[..., Any] | None = None
     divergence: Callable[..., Any] | None = None
     single_peaked: bool = False
     best_reply: Callable[..., Any] | None = None
@@ -66,8 +67,10 @@ class Model(_Fields):
         perceived: `(theta, a, p)` to the distribution of `y` in the agent's model.
         payoff: `(a, y, p)` to a number.
         utility: `(theta, a, p)` to the expected payoff, in place of `payoff`.
+        true_utility: `(a, p)` to the expected payoff under the truth, for `welfare`, in place of `payoff`.
         divergence: `(theta, a, p)` to the KL divergence, in place of `truth` and `perceived`.
         params: Scalars or arrays by name, which reach the functions as `p`.
+        labels: For a parameter or a quantity that is an array, names for its rows, which tables show.
         single_peaked: A promise that the payoff has one peak against every belief, mixed ones too, and the
             divergence one trough against every action. It buys speed, and a broken promise is an error.
         best_reply: `(belief, p)` to the best action, where `belief.mean` and `belief.expect(g)` are available.
@@ -76,6 +79,7 @@ class Model(_Fields):
     """
 
     params: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     problem: Problem = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ SIGNATURES = {
     "perceived": "(theta, a, p)",
     "payoff": "(a, y, p)",
     "utility": "(theta, a, p)",
+    "true_utility": "(a, p)",
     "divergence": "(theta, a, p)",
     "best_reply": "(belief, p)",
     "choice": "(belief, p)",
@@ -35,6 +36,7 @@ class Primitives(NamedTuple):
     perceived: Callable[..., Any] | None
     payoff: Callable[..., Any] | None
     utility: Callable[..., Any] | None
+    true_utility: Callable[..., Any] | None
     divergence: Callable[..., Any] | None
     best_reply: Callable[..., Any] | None
     choice: Any

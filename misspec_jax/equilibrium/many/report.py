@@ -11,8 +11,7 @@ from jaxtyping import Array
 from ...numerics.control import Care
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
-from ..derivative import attach
-from ..pipeline import Found
+from ..judge import Anchor, Found
 from ..results import Players
 from ..slots import each_slot
 
@@ -48,13 +47,7 @@ def point_tile(problem: Problem, setting: Care, report: Report, found: Found, p:
     return report.tile(problem, found, report.measure(problem, setting, found, p))
 
 
-def each_equilibrium(
-    problem: Problem, setting: Care, f: Callable[[Callable[[Params], Players], Params], Any], found: Found, p: Params
-) -> Any:
-    """`f(at, p)` for each listed equilibrium, which `at(p)` gives with its derivatives."""
-
-    def of_slot(slot: Any, p: Params) -> Any:
-        return f(lambda p: attach(problem, setting, slot[0], slot[1], p), p)
-
-    rows, unpack = each_slot(of_slot, found[:2], dict(p), jnp.arange(len(found.players[0].regular)) < found.size)
+def each_equilibrium(f: Callable[[Players, Anchor, Params], Any], found: Found, p: Params) -> Any:
+    listed = jnp.arange(len(found.players[0].regular)) < found.size
+    rows, unpack = each_slot(lambda slot, p: f(slot[0], slot[1], p), found[:2], dict(p), listed)
     return unpack(rows)

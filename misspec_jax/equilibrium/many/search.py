@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..plan import BRISK, FINE, Plan, deepen, first_plan, needs_host
-from ..planning import plan_from, probe_finely, promised
+from ..planning import plan_from, probe_finely, promised, wide_plan
 from .collector import Collector
 from .report import Tile
 from .tiles import Index, Runner
@@ -90,6 +90,8 @@ def _sample(size: int, count: int) -> Index:
 def _first_plan(runner: Runner) -> Plan:
     """From fine surveys of a few points, unless the user's promise makes them needless."""
     problem = runner.problem
+    if problem.is_wide:
+        return wide_plan(problem)
     plan = first_plan(problem, promised(problem), _CAPACITY)
     if problem.is_bimatrix:  # Random tables of this size seldom have more equilibria.
         return replace(plan, capacity=2 ** min(4, (1 + min(domain.levels[0] for domain in problem.domains)) // 2))

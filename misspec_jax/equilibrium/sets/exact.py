@@ -10,7 +10,7 @@ from ...bimatrix import Extremes, extreme_equilibria
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture
-from ..pipeline import Found
+from ..judge import Found
 from ..status import Coverage, Flag, Stability
 from ..tabular import Listing, Tables, as_batch, describe, from_batch, tabulate
 from .anchoring import anchor

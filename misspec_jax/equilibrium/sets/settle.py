@@ -14,9 +14,8 @@ from ...numerics.structure import JUMPY
 from ...problem.agent import Agent
 from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture, Profile
-from ..judge import Anchor, Judged, examine
+from ..judge import Anchor, Found, Judged, examine
 from ..ordering import numbered, order
-from ..pipeline import Found
 from ..plan import MEDIUM_GRID, MOST_EQUILIBRIA, Plan, method
 from ..status import Coverage, Flag, Status, status_of
 from .anchoring import anchor

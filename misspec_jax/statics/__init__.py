@@ -1,0 +1,1 @@
+"""Comparative statics: derivatives, welfare, bifurcation diagrams and calibration."""

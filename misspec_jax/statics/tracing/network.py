@@ -1,0 +1,98 @@
+"""Join arcs into a network whose nodes are the events, until it passes through every seed."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from .arcs import Arc, Tracer
+from .rows import Rows
+from .seeds import Seeds
+
+_SAME_NODE, _NEAR = 2e-6, 0.03
+_MOST_ARCS = 2000
+
+
+class Edge(NamedTuple):
+    """A stretch of equilibria between two nodes. One that was not walked has no arc, and the traits of its seeds."""
+
+    rows: Rows
+    nodes: tuple[int, int]
+    heading: int
+    arc: Arc | None = None
+    traits: dict[str, np.ndarray] | None = None
+    directions: Float[np.ndarray, "2 feature"] | None = None  # Into it, from each node.
+
+    def reversed(self) -> "Edge":
+        directions = None if self.directions is None else self.directions[::-1]
+        arc = self.arc and self.arc.reversed()
+        return Edge(self.rows.take(np.s_[::-1]), (self.nodes[1], self.nodes[0]), -self.heading, arc, None, directions)
+
+
+@dataclass
+class Network:
+    tracer: Tracer
+    nodes: list[Float[np.ndarray, " feature"]] = field(default_factory=list)
+    chains: list[list[Edge]] = field(default_factory=list)  # Each edge goes on from the one before.
+    edges: list[Edge] = field(default_factory=list)
+
+    def node(self, features: Float[np.ndarray, " feature"]) -> int:
+        gaps = [np.abs(known - features).max() for known in self.nodes]
+        if min(gaps, default=1) > _SAME_NODE:
+            self.nodes.append(features)
+            return len(gaps)
+        return int(np.argmin(gaps))
+
+    def _add(self, arc: Arc) -> Edge | None:
+        """None if it is known already."""
+        measure, rows = self.tracer.measure, self.tracer.rows(arc.regime, arc.places)
+        ends, inward = arc.places[[0, -1]], arc.tangents[[0, -1]] * [[1], [-1]]
+        near = measure.features(self.tracer.rows(arc.regime, np.vstack([ends, ends + 1e-7 * inward])))
+        directions = (near[2:] - near[:2]) / 1e-7
+        edge = Edge(rows, (self.node(near[0]), self.node(near[1])), arc.heading, arc, None, directions)
+        for known in self.edges:
+            for nodes, seen in ((edge.nodes, directions), (edge.nodes[::-1], directions[::-1])):
+                if known.nodes == nodes and np.abs(known.directions - seen).max() < 0.02:
+                    return None
+        self.edges.append(edge)
+        return edge
+
+    def _extend(self, chain: list[Edge]) -> list[Edge]:
+        while len(self.edges) < _MOST_ARCS and (arc := chain[-1].arc):
+            if (edge := next(filter(None, map(self._add, self.tracer.onward(arc))), None)) is None:
+                break
+            chain.append(edge)
+        return chain
+
+    def uncovered(self, seeds: Rows) -> Bool[np.ndarray, " row"]:
+        """A seed is covered if it and a crossing of its t by the network are each other's nearest."""
+        alone, measure = np.ones(len(seeds.t), bool), self.tracer.measure
+        lines = [measure.actions(edge.rows) for edge in self.edges if edge.heading]
+        if not lines:
+            return alone
+        start, stop = np.vstack([x[:-1] for x in lines]), np.vstack([x[1:] for x in lines])
+        low, high = np.minimum(start[:, -1], stop[:, -1]), np.maximum(start[:, -1], stop[:, -1])
+        seed, step = np.nonzero((low <= seeds.t[:, None]) & (seeds.t[:, None] < high))
+        share = ((seeds.t[seed] - start[step, -1]) / (stop[step, -1] - start[step, -1]))[:, None]
+        gaps = np.abs((1 - share) * start[step] + share * stop[step] - measure.actions(seeds)[seed]).max(1)
+        crossing = np.unique(seeds.t, return_inverse=True)[1][seed] * len(start) + step
+        order = np.argsort(gaps, kind="stable")
+        mutual = np.intersect1d(*(order[np.unique(x[order], return_index=True)[1]] for x in (seed, crossing)))
+        alone[seed[mutual[gaps[mutual] < _NEAR]]] = False
+        return alone
+
+    def cover(self, seeds: Seeds) -> Seeds:
+        """Trace from each seed that needs it. Returns those from which no arc leads."""
+        waiting, failed = self.uncovered(seeds.rows), np.zeros(len(seeds.is_lone), bool)
+        while (ready := np.flatnonzero(waiting & seeds.is_lone & ~failed)).size and len(self.edges) < _MOST_ARCS:
+            k = ready[len(ready) // 2]
+            if (arc := self.tracer.through(seeds.rows.take(k))) is None:
+                failed[k] = True
+                continue
+            waiting[k] = False
+            if (edge := self._add(arc)) is not None:
+                forth, back = self._extend([edge]), self._extend([edge.reversed()])
+                self.chains.append([*(x.reversed() for x in back[:0:-1]), *forth])
+                waiting &= self.uncovered(seeds.rows)
+        return seeds.take(waiting)
