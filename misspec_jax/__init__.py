@@ -24,6 +24,7 @@ from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, S
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
 from .problem.model import Model, Player
+from .statics.calibration import Calibration, calibrate
 from .statics.correct import Welfare, welfare
 from .statics.order import Comparison, compare
 from .statics.signs import Signs, signs
@@ -34,6 +35,7 @@ from .statics.tracing.trace import trace, trace_fold
 __all__ = [
     "Box",
     "Branch",
+    "Calibration",
     "Check",
     "Comparison",
     "Coverage",
@@ -65,6 +67,7 @@ __all__ = [
     "Welfare",
     "argmax",
     "belief_stability",
+    "calibrate",
     "check",
     "compare",
     "expect",

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from ..equilibrium.many.collector import Collector
 from ..equilibrium.many.points import Points
 from ..equilibrium.results import ACTION_FIELDS, BELIEF_FIELDS, SHARED_FIELDS
 from ..equilibrium.status import Coverage, Stability, Status
@@ -36,7 +35,10 @@ def _dimensions(problem: Problem, p: Mapping[str, Any], names: Iterable[str]) ->
                 own = tuple(f"{mean}{part}_dim{axis or ''}" for axis in range(leaf.ndim))
                 own = max(own, dims.get(mean + part, ()), key=len)
                 dims |= {mean + part: own, points + part: (*dims[weights], *own), f"d_{mean}{part}": (*own, "wrt")}
-    return {name: ("player",) * (problem.is_game and name not in SHARED_FIELDS) + dims.get(name, ()) for name in names}
+    return {
+        name: ("player",) * (problem.is_game and name not in (*SHARED_FIELDS, "branch")) + dims.get(name, ())
+        for name in names
+    }
 
 
 def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...]], weights: str, least: int) -> None:
@@ -53,21 +55,25 @@ def _trim_atoms(fields: dict[str, np.ndarray], dims: Mapping[str, tuple[str, ...
 
 
 def to_dataset(
-    problem: Problem, points: Points, p: Mapping[str, Any], wrt: tuple[str, ...], collected: Collector
+    problem: Problem,
+    points: Points,
+    p: Mapping[str, Any],
+    wrt: tuple[str, ...],
+    summary: Mapping[str, np.ndarray],
+    fields: dict[str, np.ndarray],
 ) -> "xr.Dataset":
     import xarray as xr
 
-    fields = collected.finish()
     dims = _dimensions(problem, p, fields)
     for side, weights in (("actions", "weights"), ("beliefs", "belief_weights")):
         sizes = {d.levels[0] * d.is_finite for d in (getattr(agent, side).domain for agent in problem.agents)}
         if weights in fields and (len(sizes) > 1 or 0 in sizes):
             _trim_atoms(fields, dims, weights, max(1, *sizes))
     # A parameter may share its name with a result.
-    taken = {*fields, *collected.summary, "equilibrium", "wrt", *(d for axes in dims.values() for d in axes)}
+    taken = {*fields, *summary, "equilibrium", "wrt", *(d for axes in dims.values() for d in axes)}
     label = {name: f"param_{name}" if name in taken or (name == "point" and not points.is_grid) else name for name in p}
     outer = tuple(label[name] for name in points.dims) if points.is_grid else points.dims
-    variables: dict[str, Any] = {name: (outer, x.reshape(points.shape)) for name, x in collected.summary.items()}
+    variables: dict[str, Any] = {name: (outer, x.reshape(points.shape)) for name, x in summary.items()}
     for name in sorted(
         fields, key=lambda name: (name.split("_")[0] not in ("action", "belief") or name == "belief_weights", name)
     ):

@@ -17,6 +17,7 @@ from ..equilibrium.tables import named_leaves
 from ..numerics.control import Care
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
+from ..statics.tracing.seeds import describe
 
 
 def _by_player(values: list[Array | None], trailing: int) -> Array:
@@ -37,6 +38,7 @@ class Fields(Report):
     """Every field of each equilibrium, and the derivatives of its mean action and belief."""
 
     wrt: tuple[str, ...]
+    profiles: bool = False  # Whether to add what places each on a branch, under names that start with a space.
 
     def _slopes(
         self, problem: Problem, setting: Care, found: Players, anchor: Anchor, p: Params
@@ -52,15 +54,14 @@ class Fields(Report):
         columns = jax.jacfwd(means, range(len(self.wrt)))(*(p[name] for name in self.wrt))
         return jax.tree.map(along_wrt, columns, is_leaf=lambda x: isinstance(x, tuple))
 
-    def measure(self, problem: Problem, setting: Care, found: Found, p: Params) -> list[dict[str, Any]]:
-        if not self.wrt:
-            return [{} for _ in found.players]
-        return each_equilibrium(partial(self._slopes, problem, setting), found, p)
+    def measure(self, problem: Problem, setting: Care, found: Found, p: Params) -> Any:
+        slopes = each_equilibrium(partial(self._slopes, problem, setting), found, p) if self.wrt else None
+        return slopes or [{} for _ in found.players], describe(found) if self.profiles else {}
 
-    def fields(self, problem: Problem, found: Found, measured: list[dict[str, Any]]) -> dict[str, Array]:
-        values = [vars(player) | own for player, own in zip(found.players, measured, strict=True)]
+    def fields(self, problem: Problem, found: Found, measured: Any) -> dict[str, Array]:
+        values = [vars(player) | own for player, own in zip(found.players, measured[0], strict=True)]
         each = [{name: x for item in own.items() for name, x in named_leaves(*item)} for own in values]
         leaves = dict(each[0])
         for name in {name for own in each for name in own if problem.is_game and name not in SHARED_FIELDS}:
             leaves[name] = _by_player([own.get(name) for own in each], found.size.ndim + name.startswith("d_"))
-        return leaves
+        return leaves | {f" {name}": x for name, x in measured[1].items()}

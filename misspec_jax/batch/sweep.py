@@ -10,6 +10,7 @@ from ..equilibrium.solve import concrete_params
 from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..problem.parameters import unknown
+from .branches import branch_labels, read_branch_axis
 from .dataset import to_dataset
 from .fields import Fields
 
@@ -26,6 +27,7 @@ def sweep(
     points: Any = None,
     params: Mapping[str, Any] | None = None,
     derivatives: Sequence[str] | str = (),
+    branches: str | bool = False,
     progress: bool = True,
 ) -> "xr.Dataset":
     """All equilibria at each of many parameter values. A bad point gets its `status`, and the others finish.
@@ -35,6 +37,7 @@ def sweep(
         points: A dict of arrays of one length, or a data frame, with a row for each point.
         params: Overrides for parameters that are not swept.
         derivatives: Parameters in which to differentiate. This adds `d_action` and `d_belief` along `wrt`.
+        branches: An axis of the grid, or True for the first, along which to trace. This adds the labels `branch`.
         progress: Whether to show a bar on a terminal or in a notebook.
     """
     p = concrete_params(model, params, "sweep")
@@ -51,5 +54,10 @@ def sweep(
         )
 
     fixed = {name: x for name, x in p.items() if name not in where.values}
-    runner = Runner(model.problem, where, fixed, Fields(wrt))
-    return to_dataset(model.problem, where, p, wrt, search_many(runner, progress))
+    axis = read_branch_axis(model, where, branches) if branches else None
+    collected = search_many(Runner(model.problem, where, fixed, Fields(wrt, axis is not None)), progress)
+    fields = collected.finish()
+    if axis is not None:
+        profiles = {name[1:]: fields.pop(name) for name in list(fields) if name.startswith(" ")}
+        fields["branch"] = branch_labels(model, p, where, axis, profiles)
+    return to_dataset(model.problem, where, p, wrt, collected.summary, fields)

@@ -1,11 +1,13 @@
 """Linear algebra on the small matrices of a large batch, where a call to LAPACK costs more than the work."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox.internal import unvmap_any
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float
@@ -86,24 +88,34 @@ def uphill(curvature: Matrix, gradient: Vector) -> tuple[Vector, Vector]:
     """
     n, diagonal = len(gradient), jnp.abs(jnp.diag(curvature))
 
-    def eliminate(k: Any, state: tuple[Matrix, Vector, Vector]) -> tuple[Matrix, Vector, Vector]:
-        matrix, rhs, pivots = state
-        pivot, pull, here = matrix[k, k], rhs[k], jnp.arange(n) == k
-        idle = (jnp.abs(pivot) <= FLAT * diagonal[k]) & (jnp.abs(pull) <= 1e-14 * diagonal[k])
+    def altered(pivot: Array, pull: Array, diagonal: Array) -> tuple[Array, Array]:
+        """The pivot to divide by, and the step."""
+        idle = (jnp.abs(pivot) <= FLAT * diagonal) & (jnp.abs(pull) <= 1e-14 * diagonal)
         # At a saddle the gradient vanishes too, so push off it.
-        pull = jnp.where(pivot < -1e-6 * diagonal[k], jnp.copysign(jnp.maximum(abs(pull), -1e-3 * pivot), pull), pull)
+        pull = jnp.where(pivot < -1e-6 * diagonal, jnp.copysign(jnp.maximum(abs(pull), -1e-3 * pivot), pull), pull)
         size = jnp.where(idle, jnp.inf, jnp.maximum(jnp.abs(pivot), jnp.abs(pull)))
-        row, pull, column = matrix[k] / size, pull / size, matrix[:, k]
+        return size, pull / size
+
+    def clear(k: Any, state: tuple[Matrix, Vector, Vector]) -> tuple[Matrix, Vector, Vector]:
+        matrix, rhs, pivots = state
+        pivot, here = matrix[k, k], jnp.arange(n) == k
+        size, pull = altered(pivot, rhs[k], diagonal[k])
+        row, column = matrix[k] / size, matrix[:, k]
         matrix = jnp.where(here[:, None], row, matrix - column[:, None] * row)
         return matrix, jnp.where(here, pull, rhs - column * pull), jnp.where(here, pivot, pivots)
 
-    state = (curvature, gradient, jnp.zeros(n))
+    def in_full() -> tuple[Vector, Vector]:
+        return lax.fori_loop(0, n, clear, (curvature, gradient, jnp.zeros(n)))[1:]
+
     if n <= 3:
-        for k in range(n):
-            state = eliminate(k, state)
-    else:
-        state = lax.fori_loop(0, n, eliminate, state)
-    return state[1], state[2]
+        return reduce(lambda state, k: clear(k, state), range(n), (curvature, gradient, jnp.zeros(n)))[1:]
+    if n <= _SMALL:
+        return in_full()
+    # Many coordinates are often independent, as beliefs about separate groups are.
+    coupled = unvmap_any(jnp.where(np.eye(n, dtype=bool), False, curvature != 0).any())
+    return lax.cond(
+        coupled, in_full, lambda: (altered(jnp.diag(curvature), gradient, diagonal)[1], jnp.diag(curvature))
+    )
 
 
 def roundness(curvature: Matrix, free: Bool[Array, " n"]) -> Float[Array, ""]:

@@ -101,7 +101,7 @@ def statics(
     shown = ~np.isnan(rows[:count, :, 0]).all(0) | (of is not None)
     rows = rows[:count, shown].reshape(-1, rows.shape[-1])
     index = pd.MultiIndex.from_product([range(count), np.array(names)[shown]], names=["equilibrium", "quantity"])
-    columns, values, slopes = pd.Index(names_of(model, entries), name="parameter"), rows[:, :1], rows[:, 1:]
+    columns, values, slopes = pd.Index(names_of(model, entries), name="parameter"), rows[:, :1] + 0.0, rows[:, 1:]
     elasticities = slopes * gathered(p, entries) / np.where(values == 0, np.nan, values) + 0.0
     tables = (pd.DataFrame(x, index, columns) for x in (slopes, elasticities))
     return Statics(equilibria, pd.Series(values[:, 0], index, name="value"), next(tables), next(tables))

@@ -221,7 +221,7 @@ class Tracer:
         """The arcs that leave the end of this one, the likeliest first."""
         for regime, start, normal in self._starts(arc):
             new = self.arc(regime, start, normal, arc.last)
-            if new is None or new.length < 10 * _LEAP:
+            if new is None or new.length < 10 * _LEAP or np.abs(new.places[0] - start).max() > 10 * _LEAP:
                 continue
             if arc.last.kind == "stall" and new.tangents[0] @ arc.tangents[-1] < -1 + 1e-9:
                 continue  # The way back.

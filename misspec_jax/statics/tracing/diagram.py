@@ -1,6 +1,7 @@
 """All branches along a line of parameters: seeded by a global search, traced, verified and cut into branches."""
 
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from ...problem.choosers import Problem
 from .arcs import Arc, Tracer
 from .curve import Line
 from .loose import add_loose
-from .network import Edge, Network
+from .network import MOST_ARCS, Edge, Network
 from .rows import Rows, joined
-from .seeds import TRAITS, Survey, survey, tracer_for
-from .verified import change_of_stability, verify, wider
+from .seeds import TRAITS, Seeds, Survey, survey, tracer_for
+from .verified import Verified, change_of_stability, verify, wider
 
 _SAME_VALUE = 1e-7
 _KINDS = ("branch_point", "support", "corner", "fold", "stall", "range")  # Of several at one node, the first counts.
@@ -65,7 +66,7 @@ def _ends(network: Network) -> dict[int, list[tuple[Edge, int]]]:
     return ends
 
 
-def _at_node(node: int, ends: list[tuple[Edge, int]]) -> Happening | None:
+def _at_node(network: Network, node: int, ends: list[tuple[Edge, int]]) -> Happening | None:
     def kind(end: tuple[Edge, int]) -> str:
         return "stall" if (arc := end[0].arc) is None else (arc.last if end[1] else arc.first).kind
 
@@ -74,7 +75,7 @@ def _at_node(node: int, ends: list[tuple[Edge, int]]) -> Happening | None:
     if name == "range" or (len(ends) == 1 and not 2e-7 < place.t[0] < 1 - 2e-7):
         return None
     if len(ends) == 1:
-        return Happening("end", place, {node})
+        return Happening("end" if network.uncovered(place, 3e-4, edge)[0] else "branch_point", place, {node})
     if name == "stall":
         directions = [x.directions[r] for x, r in ends if x.directions is not None]
         if len(directions) == 2 and np.abs(sum(directions)).max() < 1e-4:
@@ -88,7 +89,7 @@ def _at_node(node: int, ends: list[tuple[Edge, int]]) -> Happening | None:
 def _happenings(network: Network) -> list[Happening]:
     """Whatever happens along a vertical stretch is one jump, as are the ends of several branches at one value."""
     ends = _ends(network)
-    found = {node: x for node, own in ends.items() if (x := _at_node(node, own))}
+    found = {node: x for node, own in ends.items() if (x := _at_node(network, node, own))}
     links = [edge.nodes for edge in network.edges if not edge.heading]
     loose = [node for node, x in found.items() if x.kind == "end"]
     merged = list(found.values())
@@ -136,6 +137,34 @@ def _raise_for(problem: Problem, line: Line, t: float) -> None:
         raise ModelError(f"At {where}: {error}") from error
 
 
+def _changes_of_stability(tracer: Tracer, edge: Edge, verdicts: np.ndarray) -> Iterator[Happening]:
+    known = np.flatnonzero(verdicts[1:-1]) + 1
+    for k in np.flatnonzero(np.diff(verdicts[known])):
+        if edge.arc:
+            row = change_of_stability(tracer, edge.arc, known[k], known[k + 1], verdicts[known[k]])
+            yield Happening("stability", row, set(edge.nodes))
+
+
+def _verified(network: Network, edges: list[Edge]) -> list[Verified]:
+    whole, parts, start = verify(network.tracer, joined([edge.rows for edge in edges])), [], 0
+    for edge in edges:
+        part = take(whole, np.s_[start : (start := start + len(edge.rows.t))])
+        if edge.traits:
+            for player, name in product(part.players, TRAITS):
+                getattr(player, name)[:] = edge.traits[name]
+        else:  # An end is the limit of its neighbours, and where everything ties there is no scale for a regret.
+            part.holds[[0, -1]] |= part.holds[[1, -2]]
+        parts.append(part)
+    return parts
+
+
+def _piece(run: list[Edge], verified: list[Verified]) -> Piece:
+    rows, whole = joined([edge.rows for edge in run]), joined(verified)
+    repeated = np.cumsum([len(edge.rows.t) for edge in run])[:-1]
+    index = np.setdiff1d(np.flatnonzero(whole.holds), repeated)
+    return Piece(rows.take(index), take(whole.players, index), {node for edge in run for node in edge.nodes})
+
+
 def draw(problem: Problem, line: Line, count: int) -> Diagram:
     values = _values(count)
     found = survey(problem, line, values)
@@ -144,42 +173,25 @@ def draw(problem: Problem, line: Line, count: int) -> Diagram:
     status, coverage = Status(found.statuses.max()), Coverage(max(found.coverages.max(), Coverage.SCANNED))
     while True:
         network = _trace(problem, line, found, values)
-        edges = [edge for chain in network.chains for edge in chain]
-        if not edges:
-            return Diagram(network.tracer, [], [], None, status, coverage)
-        verified = verify(network.tracer, joined([edge.rows for edge in edges]))
-        if (plan := wider(network.tracer, verified.flags)) is None:
+        tracer, runs = network.tracer, network.runs()
+        if not (edges := [edge for run in runs for edge in run]):
+            return Diagram(tracer, [], [], None, status, coverage)
+        verified = dict(zip(edges, _verified(network, edges), strict=True))
+        if (plan := wider(tracer, np.concatenate([x.flags for x in verified.values()]))) is None:
             break
         found = found._replace(plans={*found.plans, plan})
 
-    starts = np.cumsum([0, *(len(edge.rows.t) for edge in edges)])
-    spans = {id(edge): np.arange(*starts[k : k + 2]) for k, edge in enumerate(edges)}
-    happenings, rows = _happenings(network), joined([edge.rows for edge in edges])
+    happenings = _happenings(network)
     for edge in edges:
-        span = spans[id(edge)]
-        for player in verified.players if edge.traits else ():
-            for name in TRAITS:
-                getattr(player, name)[span] = (edge.traits or {})[name]
-        verdicts = verified.players[0].stability[span]
-        known = np.flatnonzero(verdicts[1:-1]) + 1
-        for k in np.flatnonzero(np.diff(verdicts[known])) if edge.arc else ():
-            row = change_of_stability(network.tracer, edge.arc, known[k], known[k + 1], verdicts[known[k]])
-            happenings.append(Happening("stability", row, set(edge.nodes)))
-
-    pieces = []
-    for chain in network.chains:
-        runs = [list(run) for _, run in groupby(chain, lambda edge: edge.heading)]
-        if len(runs) > 1 and chain[0].nodes[0] == chain[-1].nodes[1] and chain[0].heading == chain[-1].heading:
-            runs[0] = runs.pop() + runs[0]
-        for run in runs:
-            index = np.concatenate([spans[id(edge)][bool(k) :] for k, edge in enumerate(run)])[:: run[0].heading or 1]
-            if (index := index[verified.holds[index]]).size:
-                nodes = {node for edge in run for node in edge.nodes}
-                pieces.append(Piece(rows.take(index), take(verified.players, index), nodes))
-    lost = not verified.holds.all() or any(
-        edge.traits and edge.traits["unique_belief"].all() and edge.traits["isolated"].all() for edge in edges
-    )
-    pieces.sort(key=lambda piece: tuple(network.tracer.measure.mean_actions(piece.rows).round(9)))
+        for change in _changes_of_stability(tracer, edge, verified[edge].players[0].stability):
+            if all(np.abs(known - tracer.measure.features(change.row)).max() > 1e-4 for known in network.nodes):
+                happenings.append(change)
     happenings.sort(key=lambda x: x.row.t[0])
-    described = happenings and verify(network.tracer, joined([x.row for x in happenings])).players
-    return Diagram(network.tracer, pieces, happenings, described, Status.INCOMPLETE if lost else status, coverage)
+    described = happenings and verify(tracer, joined([x.row for x in happenings])).players
+    pieces = [piece for run in runs if len((piece := _piece(run, [verified[edge] for edge in run])).rows.t)]
+    pieces.sort(key=lambda piece: tuple(tracer.measure.mean_actions(piece.rows).round(9)))
+    # A lone equilibrium that could not be walked from is linked to its neighbours by nearness alone.
+    unwalked = any(edge.traits and Seeds(edge.rows, edge.traits).is_lone[1:-1].any() for edge in edges)
+    if unwalked or len(network.edges) >= MOST_ARCS or not all(x.holds.all() for x in verified.values()):
+        status = Status.INCOMPLETE
+    return Diagram(tracer, pieces, happenings, described, status, coverage)

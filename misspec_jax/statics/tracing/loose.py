@@ -57,7 +57,7 @@ def add_loose(network: Network, seeds: Seeds, values: Float[np.ndarray, " value"
         found = solve_now(tracer.problem, tracer.line.at(t))[2]
         fields = {name: x[: int(found.size)] for name, x in jax.device_get(describe(found)).items()}
         listed = Seeds.of(np.full(int(found.size), t), fields).resized(tracer.slots)
-        return listed.take(~listed.is_lone)
+        return listed.take(~listed.is_lone | network.uncovered(listed.rows))
 
     for run in _runs(network, seeds, values):
         parts = [seeds.take(run)]
@@ -65,8 +65,6 @@ def add_loose(network: Network, seeds: Seeds, values: Float[np.ndarray, " value"
             if 0 <= (k := int(np.searchsorted(values, seeds.rows.t[end])) + side) < len(values):
                 parts.insert(len(parts) * (side > 0), _farthest(network, search, seeds.take([end]), values[k]))
         whole: Seeds = joined(parts)
-        ends = tracer.measure.features(whole.rows.take([0, -1]))
-        network.edges.append(
-            edge := Edge(whole.rows, (network.node(ends[0]), network.node(ends[1])), 1, None, whole.traits)
-        )
+        nodes = network.node(whole.rows.take([0]), True), network.node(whole.rows.take([-1]), True)
+        network.edges.append(edge := Edge(whole.rows, nodes, 1, None, whole.traits))
         network.chains.append([edge])

@@ -1,7 +1,8 @@
 """Join arcs into a network whose nodes are the events, until it passes through every seed."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -11,10 +12,11 @@ from .rows import Rows
 from .seeds import Seeds
 
 _SAME_NODE, _NEAR = 2e-6, 0.03
-_MOST_ARCS = 2000
+MOST_ARCS = 2000
 
 
-class Edge(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Edge:
     """A stretch of equilibria between two nodes. One that was not walked has no arc, and the traits of its seeds."""
 
     rows: Rows
@@ -23,11 +25,20 @@ class Edge(NamedTuple):
     arc: Arc | None = None
     traits: dict[str, np.ndarray] | None = None
     directions: Float[np.ndarray, "2 feature"] | None = None  # Into it, from each node.
+    identity: object = field(default_factory=object)  # Shared with its reverse.
 
     def reversed(self) -> "Edge":
         directions = None if self.directions is None else self.directions[::-1]
         arc = self.arc and self.arc.reversed()
-        return Edge(self.rows.take(np.s_[::-1]), (self.nodes[1], self.nodes[0]), -self.heading, arc, None, directions)
+        return Edge(
+            self.rows.take(np.s_[::-1]),
+            (self.nodes[1], self.nodes[0]),
+            -self.heading,
+            arc,
+            None,
+            directions,
+            self.identity,
+        )
 
 
 @dataclass
@@ -37,38 +48,60 @@ class Network:
     chains: list[list[Edge]] = field(default_factory=list)  # Each edge goes on from the one before.
     edges: list[Edge] = field(default_factory=list)
 
-    def node(self, features: Float[np.ndarray, " feature"]) -> int:
-        gaps = [np.abs(known - features).max() for known in self.nodes]
+    def node(self, row: Rows, any_belief: bool = False) -> int:
+        """The node at one row. With `any_belief` only its actions count."""
+        features, acting = self.tracer.measure.features(row)[0], self.tracer.measure.actions(row).shape[1]
+        compared = np.r_[: acting - 1, -1] if any_belief else np.s_[:]
+        gaps = [np.abs(known - features)[compared].max() for known in self.nodes]
         if min(gaps, default=1) > _SAME_NODE:
             self.nodes.append(features)
             return len(gaps)
         return int(np.argmin(gaps))
 
     def _add(self, arc: Arc) -> Edge | None:
-        """None if it is known already."""
+        """None if it is known already. One that runs on past the end of a known edge takes its place."""
         measure, rows = self.tracer.measure, self.tracer.rows(arc.regime, arc.places)
         ends, inward = arc.places[[0, -1]], arc.tangents[[0, -1]] * [[1], [-1]]
-        near = measure.features(self.tracer.rows(arc.regime, np.vstack([ends, ends + 1e-7 * inward])))
-        directions = (near[2:] - near[:2]) / 1e-7
-        edge = Edge(rows, (self.node(near[0]), self.node(near[1])), arc.heading, arc, None, directions)
-        for known in self.edges:
-            for nodes, seen in ((edge.nodes, directions), (edge.nodes[::-1], directions[::-1])):
-                if known.nodes == nodes and np.abs(known.directions - seen).max() < 0.02:
-                    return None
+        near = measure.features(self.tracer.rows(arc.regime, np.vstack([ends + 1e-9 * inward, ends + 1e-7 * inward])))
+        directions = (near[2:] - near[:2]) / 0.99e-7
+        edge = Edge(rows, (self.node(rows.take([0])), self.node(rows.take([-1]))), arc.heading, arc, None, directions)
+        for known in list(self.edges):
+            gaps = np.abs(known.directions[:, None] - directions).max(-1)
+            gaps = np.where(np.equal.outer(known.nodes, edge.nodes), gaps, np.inf)
+            same_ends = min(np.diag(gaps).max(), np.diag(gaps[::-1]).max()) < 0.02
+            if same_ends or (gaps.min() < 1e-5 and known.arc and known.arc.length > arc.length):
+                return None
+            if gaps.min() < 1e-5:
+                self.edges.remove(known)
         self.edges.append(edge)
         return edge
 
+    def runs(self) -> list[list[Edge]]:
+        """The longest stretches along which t rises, or stays the same."""
+        current, runs = {edge.identity for edge in self.edges}, []
+        for chain in self.chains:
+            for heading, group in groupby(chain, lambda edge: edge.heading if edge.identity in current else None):
+                if heading is not None and (run := list(group)):
+                    runs.append([edge.reversed() for edge in run[::-1]] if heading < 0 else run)
+        for node, degree in Counter(node for edge in self.edges for node in edge.nodes).items():
+            before = [run for run in runs if run[0].heading and run[-1].nodes[1] == node]
+            after = [run for run in runs if run[0].heading and run[0].nodes[0] == node]
+            if degree == 2 and before and after and before[0] is not after[0]:
+                before[0] += after[0]
+                runs.remove(after[0])
+        return runs
+
     def _extend(self, chain: list[Edge]) -> list[Edge]:
-        while len(self.edges) < _MOST_ARCS and (arc := chain[-1].arc):
+        while len(self.edges) < MOST_ARCS and (arc := chain[-1].arc):
             if (edge := next(filter(None, map(self._add, self.tracer.onward(arc))), None)) is None:
                 break
             chain.append(edge)
         return chain
 
-    def uncovered(self, seeds: Rows) -> Bool[np.ndarray, " row"]:
+    def uncovered(self, seeds: Rows, within: float = _NEAR, but: Edge | None = None) -> Bool[np.ndarray, " row"]:
         """A seed is covered if it and a crossing of its t by the network are each other's nearest."""
         alone, measure = np.ones(len(seeds.t), bool), self.tracer.measure
-        lines = [measure.actions(edge.rows) for edge in self.edges if edge.heading]
+        lines = [measure.actions(edge.rows) for edge in self.edges if edge.heading and edge is not but]
         if not lines:
             return alone
         start, stop = np.vstack([x[:-1] for x in lines]), np.vstack([x[1:] for x in lines])
@@ -79,13 +112,13 @@ class Network:
         crossing = np.unique(seeds.t, return_inverse=True)[1][seed] * len(start) + step
         order = np.argsort(gaps, kind="stable")
         mutual = np.intersect1d(*(order[np.unique(x[order], return_index=True)[1]] for x in (seed, crossing)))
-        alone[seed[mutual[gaps[mutual] < _NEAR]]] = False
+        alone[seed[mutual[gaps[mutual] < within]]] = False
         return alone
 
     def cover(self, seeds: Seeds) -> Seeds:
         """Trace from each seed that needs it. Returns those from which no arc leads."""
         waiting, failed = self.uncovered(seeds.rows), np.zeros(len(seeds.is_lone), bool)
-        while (ready := np.flatnonzero(waiting & seeds.is_lone & ~failed)).size and len(self.edges) < _MOST_ARCS:
+        while (ready := np.flatnonzero(waiting & seeds.is_lone & ~failed)).size and len(self.edges) < MOST_ARCS:
             k = ready[len(ready) // 2]
             if (arc := self.tracer.through(seeds.rows.take(k))) is None:
                 failed[k] = True

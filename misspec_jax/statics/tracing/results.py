@@ -55,7 +55,10 @@ class Branch:
         return frame.rename_axis(index={"equilibrium": "row"})
 
     def __repr__(self) -> str:
+        # Stability is undetermined in a narrow band around each event.
+        unknown = np.diff(self.values)[(self.stability[1:] == 0) & (self.stability[:-1] == 0)].sum()
         inner = self.stability[1:-1] if len(self) > 2 else self.stability
+        inner = inner if unknown >= 0.02 * np.ptp(self.values) or not inner.any() else inner[inner != 0]
         kinds = ", then ".join(Stability(int(x)).name.lower() for x in inner[np.diff(inner, prepend=9) != 0][:4])
         ends = (tables.show(self[row].action) for row in (0, -1))
         return "from {:.6g} to {:.6g}, action {} to {}: {}".format(self.values[0], self.values[-1], *ends, kinds)

@@ -106,7 +106,12 @@ def trace(
 
     def spoiled(tree: Any) -> Any:
         return jax.tree.map(
-            lambda x: without_derivative(x, jnp.ones(np.shape(x), bool), p) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
+            lambda x: (
+                without_derivative(x, jnp.ones(np.shape(x), bool), p)
+                if jnp.issubdtype(jnp.result_type(x), jnp.floating)
+                else x
+            ),
+            tree,
         )
 
     def moving(event: Event) -> Event:

@@ -34,7 +34,8 @@ def verify_one(problem: Problem, plan: Plan, profile: Profile, p: Params) -> tup
         judged, standings = examine(problem, plan, profile, p)
     holds = jnp.array([s.gap <= s.noise + _REGRET * s.scale for s in standings]).all()
     faults = judged.flags & ~int(Flag.DEGENERATE | Flag.UNRESOLVED | Flag.OVERFLOW | Flag.UNDERFLOW)
-    return Verified(judged.players, holds & (faults == 0), faults), judged.anchor
+    players = tuple(replace(x, component=jnp.where(x.isolated, 0, -1)) for x in judged.players)
+    return Verified(players, holds & (faults == 0), faults), judged.anchor
 
 
 def _verify(problem: Problem, plan: Plan, profiles: Profile, fixed: Params, moving: dict[str, Array]) -> Verified:
