@@ -48,7 +48,7 @@ def test_bad_spaces_and_calls(build, message):
     [
         (dict(actions=[0, 1]), "`actions` must be a space"),
         (dict(beliefs=mj.Interval(2, lambda p: p["level"])), r"`beliefs`: Interval\(2.0, 1.0\)"),
-        (dict(beliefs=mj.Box(np.zeros(201), 1)), "`beliefs` is too large"),
+        (dict(beliefs=mj.Simplex(201)), "`beliefs` is too large"),
         (dict(payoff=None), "Give `payoff`"),
         (dict(params={"level": np.nan}), "'level' is NaN"),
         (dict(params={"level": "high"}), "'level' must be a real number"),

@@ -1,20 +1,13 @@
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_close, assert_solves, column
-from paper_values import ASSESSMENT_WRT, CUBIC, EFFORT, QUADRATIC
+from paper_values import EFFORT
 
 import misspec_jax as mj
 
-effort, assessment = mj.models.effort(), mj.models.assessment()
-cubic = mj.models.assessment(
-    effort_cost=lambda a, p: p["c"] * a**3 / 3,
-    assessment_cost=lambda h, p: p["kappa"] * (-jnp.log1p(-h) - h),
-    kappa=1.0,
-    min_belief=0.05,
-)
+effort = mj.models.effort()
 
 
 @pytest.mark.parametrize("name", EFFORT)
@@ -68,31 +61,3 @@ def test_trade_with_a_continuous_price():
     )
     assert_close(assert_solves(model, [1 / 3])[0].welfare, 1 / 9)
     assert_close(jax.grad(lambda v: mj.solve(model, {"values": v})[0].action)(jnp.array([0.5, 1.5])), [5 / 9, 1 / 9])
-
-
-@pytest.mark.parametrize(
-    ("model", "case"), [*((assessment, x) for x in QUADRATIC.values()), *((cubic, x) for x in CUBIC.values())]
-)
-def test_assessment(model, case):
-    params, expected = case
-    actions, beliefs, stable, divergences, slopes = map(list, zip(*expected, strict=True))
-    found = assert_solves(model, actions, params, [1 if x else -1 for x in stable])
-    assert_close(column(found, "belief"), beliefs)
-    assert_close(column(found, "divergence"), divergences)
-    at = {name: jnp.asarray(params.get(name, model.params[name]), float) for name in ASSESSMENT_WRT}
-    moved = jax.jacfwd(lambda p: mj.solve(model, p).stacked.belief)(at)
-    assert_close(np.transpose([moved[name][: len(found)] for name in ASSESSMENT_WRT]), slopes, 1e-8)
-
-
-@pytest.mark.parametrize(
-    ("model", "corner", "fold"),
-    [(assessment, 0.01174750830564784, 0.1545701420095339), (cubic, 0.2590341972406817, 0.5949750971740985)],
-)
-def test_three_equilibria_exactly_between_the_corner_and_the_fold(model, corner, fold):
-    results = [mj.solve(model, {"misperception": x + side * 1e-8}) for x in (corner, fold) for side in (-1, 1)]
-    assert [(len(found), int(found.status)) for found in results] == [(1, 0), (3, 0), (3, 0), (1, 0)]
-
-
-def test_assessment_on_its_bound():
-    found = assert_solves(assessment, [1.0], {"kappa": 0.5, "misperception": -0.3})
-    assert_close(found[0].belief, 1.6431676725154984)

@@ -96,7 +96,7 @@ def _first_plan(runner: Runner) -> Plan:
     if problem.is_bimatrix:  # Random tables of this size seldom have more equilibria.
         return replace(plan, capacity=2 ** min(4, (1 + min(domain.levels[0] for domain in problem.domains)) // 2))
     if not problem.single_peaked:
-        each = map(runner.params, _sample(runner.points.size, _SURVEYED))
+        each = map(runner.params, _sample(runner.points.size, _SURVEYED if runner.points.size > _PILOT else 3))
         plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
     return replace(plan, hasty=not plan.careful)
 

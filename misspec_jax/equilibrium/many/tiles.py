@@ -86,9 +86,10 @@ class Runner(NamedTuple):
     points: Points
     fixed: Params
     report: Report
+    largest: int = 2**30  # Tile, for a caller that always has few points.
 
     def size(self, plan: Plan) -> int:
-        return tile_size(self.problem, plan, self.points.size)
+        return min(tile_size(self.problem, plan, self.points.size), self.largest)
 
     def program(self, plan: Plan) -> Any:
         """The compiled search of one tile, from fixed parameters, swept ones and an effort."""

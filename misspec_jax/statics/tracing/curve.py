@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ...equilibrium.conditions import Layout, Local
+from ...equilibrium.conditions import Kinks, Layout, Local, linearise
 from ...equilibrium.plan import Plan
 from ...equilibrium.polish import linearise_on_kinks
 from ...numerics.ascent import is_held, room
@@ -76,9 +76,12 @@ class System(NamedTuple):
     plan: Plan
     bends: bool  # Whether an optimum may sit on a kink.
     regime: Regime
+    kinks: Kinks | None = None  # Those of one place, in place of a search for them that cannot be differentiated.
 
     def local(self, position: Vector, p: Params, motion: Params) -> tuple[Profile, Local]:
         profile = self.chart.profile(self.regime.profile, position)
+        if self.kinks is not None:
+            return profile, linearise(self.chart.problem, profile, self.kinks, p, motion)
         return profile, linearise_on_kinks(self.chart.problem, profile, p, self.bends, motion)
 
     def _pivots(self, position: Vector) -> Bool[Array, " n"]:

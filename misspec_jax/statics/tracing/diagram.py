@@ -124,7 +124,8 @@ def _trace(problem: Problem, line: Line, found: Survey, values: np.ndarray) -> N
         near = np.concatenate([x.row.t + np.array([-1e-3, -3e-5, 3e-5, 1e-3]) for x in forks])
         if (near := near[(near > 0) & (near < 1)]).size and not len(left.rows.t):
             network.cover(survey(problem, line, near).seeds.resized(tracer.slots))
-    add_loose(network, left.take(network.uncovered(left.rows)), values)
+    if len(left.rows.t):
+        add_loose(network, left.take(network.uncovered(left.rows)), values)
     return network
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ...equilibrium.conditions import find_kinks
 from ...equilibrium.plan import Plan
 from ...equilibrium.status import Status
 from ...numerics.argmax import maximise
@@ -48,8 +49,8 @@ def _shift(problem: Problem, plan: Plan, bends: bool, margin: int | None, arc_en
     chart, size = Chart(problem, regime.profile), len(place) - 1
 
     def conditions(step: Vector, inputs: Any) -> Vector:
-        (regime, place, tangent, rival), line = inputs
-        system, x, p = System(chart, plan, bends, regime), place[:-1] + step[:size], line.at(place[-1] + step[-1])
+        (regime, place, tangent, rival), kinks, line = inputs
+        system, x, p = System(chart, plan, bends, regime, kinks), place[:-1] + step[:size], line.at(place[-1] + step[-1])
         with care(plan.care):
             if margin is None:
                 return _at_fold(system, x, tangent[:-1] + step[size:-1], p, line.motion)
@@ -62,9 +63,11 @@ def _shift(problem: Problem, plan: Plan, bends: bool, margin: int | None, arc_en
             return jnp.append(residual, f(best) - f(profile[i].atoms[jnp.argmax(profile[i].weights)]))
 
     with care(plan.care):
+        profile = chart.profile(regime.profile, chart.clipped(place[:-1] * regime.scale))
+        kinks = find_kinks(problem, profile, jax.lax.stop_gradient(line.at(place[-1])), bends)
         moves = System(chart, plan, bends, regime).moving(place[:-1] * regime.scale)
     free = jnp.concatenate([moves, *[jnp.ones(size, bool)] * (margin is None), jnp.ones(1, bool)])
-    return displacement(conditions, free, (arc_end, line))[-1]
+    return displacement(conditions, free, (arc_end, kinks, line))[-1]
 
 
 def shift(tracer: Tracer, arc: Arc, line: Line) -> Array | None:

@@ -47,7 +47,7 @@ class Measure(NamedTuple):
             domain, atoms = problem.domains[i], rows.profile[i].atoms.reshape(-1, problem.domains[i].dim)
             if problem.choosers[i].has_barrier or not len(atoms):
                 return np.ones(domain.dim)
-            extent = np.maximum(np.ptp(atoms, axis=0), np.minimum(atoms, 1 - atoms).max(0) / 10)
+            extent = np.maximum(np.ptp(atoms, axis=0), atoms.max(0) / 10)
             return np.where(domain.continuous & (extent > 0), np.maximum(extent, 1e-4) * np.sqrt(domain.dim), 1)
 
         return cls(problem, tuple(map(scale, range(len(problem.domains)))))

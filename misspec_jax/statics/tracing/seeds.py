@@ -73,7 +73,7 @@ class Survey(NamedTuple):
 def survey(problem: Problem, line: Line, t: Float[np.ndarray, " value"]) -> Survey:
     swept = {name: line.start[name] + np.multiply.outer(t, change) for name, change in line.motion.items()}
     fixed = {name: x for name, x in line.start.items() if name not in swept}
-    collected = search_many(Runner(problem, Points(swept, False), fixed, _Profiles()))
+    collected = search_many(Runner(problem, Points(swept, False), fixed, _Profiles(), largest=64))
     fields, summary = collected.finish(), collected.summary
     points, slots = np.nonzero(summary["count"][:, None] > np.arange(len(fields["bent"])))
     seeds = Seeds.of(t[points], {name: np.moveaxis(x, -1, 0)[points, slots] for name, x in fields.items()})
