@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from ..equilibrium.results import Equilibrium
+from ..numerics.domain import WIDE
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Box, Finite, Params, PositiveDefinite, Product, Space
 from ..problem.model import Model
@@ -115,6 +116,8 @@ class _Reader:
         size = len(self.wrong) + len(self.learned)
         rules = Product(intercept=self._box(2, issues), slopes=self._box(1, (size, *issues)))
         parts: dict[str, Space] = {"bias": self._box(0, (-1, *issues))} if len(self.learned) else {}
+        if self.learns_covariance and size * (size + 1) // 2 + len(self.learned) > WIDE:
+            raise ModelError(f"A learned covariance takes up to 18 signals, and this model has {size}.")
         if self.learns_covariance:
             return rules, Product(**parts, covariance=PositiveDefinite(size))
         return rules, parts.get("bias", Finite([0]))

@@ -22,6 +22,7 @@ class Domain:
     levels: tuple[int, ...]  # The size of the finite set, or 0 for a continuous coordinate.
     simplexes: tuple[tuple[int, int], ...] = ()  # Ranges of coordinates that sum to 1.
     unbounded: tuple[int, ...] = ()  # Coordinates whose bounds belong to the chart, and not to the space.
+    sizes: tuple[int, ...] = ()  # Those of them that are log standard deviations. The rest are correlations.
 
     @property
     def dim(self) -> int:
@@ -96,6 +97,11 @@ class Domain:
             mass = -np.log(cube[:, start:stop] + 1e-300)
             mass = np.where(mass < 0.05 * mass.max(1, keepdims=True), 0, mass)
             points[:, start:stop] = mass / mass.sum(1, keepdims=True)
+        if len(self.sizes) > 2:  # Almost all of a larger chart is all but singular, and no climb gets out of there.
+            sizes, others = list(self.sizes), sorted({*self.unbounded} - {*self.sizes})
+            shrink = cube[:, sizes[-1:]] ** 2 / len(sizes)
+            points[:, others] = 0.5 + shrink * (cube[:, others] - 0.5)
+            points[:, sizes] = cube[:, sizes[:1]] + shrink * (cube[:, sizes] - cube[:, sizes[:1]]) / 2
         return points
 
     def shuffled(self, count: int, seed: int, batch: int | None = None) -> Float[np.ndarray, "count dim"]:
@@ -112,6 +118,7 @@ def join(domains: list[Domain]) -> Domain:
         tuple(level for d in domains for level in d.levels),
         tuple((start + at, stop + at) for d, at in placed for start, stop in d.simplexes),
         tuple(i + at for d, at in placed for i in d.unbounded),
+        tuple(i + at for d, at in placed for i in d.sizes),
     )
 
 

@@ -181,7 +181,7 @@ class PositiveDefinite(_Sized):
 
     def domain(self, p: Params) -> Domain:
         dim = self.n * (self.n + 1) // 2
-        return Domain((0,) * dim, unbounded=tuple(range(dim)))
+        return Domain((0,) * dim, unbounded=tuple(range(dim)), sizes=tuple(range(self.n)))
 
     def point(self, u: Point, p: Params) -> Float[Array, "n n"]:
         n, signed = self.n, 2 * u - 1

@@ -50,7 +50,11 @@ def _shift(problem: Problem, plan: Plan, bends: bool, margin: int | None, arc_en
 
     def conditions(step: Vector, inputs: Any) -> Vector:
         (regime, place, tangent, rival), kinks, line = inputs
-        system, x, p = System(chart, plan, bends, regime, kinks), place[:-1] + step[:size], line.at(place[-1] + step[-1])
+        system, x, p = (
+            System(chart, plan, bends, regime, kinks),
+            place[:-1] + step[:size],
+            line.at(place[-1] + step[-1]),
+        )
         with care(plan.care):
             if margin is None:
                 return _at_fold(system, x, tangent[:-1] + step[size:-1], p, line.motion)
