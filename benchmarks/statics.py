@@ -1,5 +1,6 @@
 """News bias against SciPy, assessment with 100 groups, and a bifurcation diagram against continuation packages."""
 
+import os
 import resource
 import statistics
 import subprocess
@@ -161,6 +162,8 @@ def diagram():
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         news_alone(int(sys.argv[1]))
+    elif "OPENBLAS_NUM_THREADS" not in os.environ:  # On few cores, BLAS threads slow SciPy down several times over.
+        subprocess.run([sys.executable, __file__], env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}, check=True)
     else:
         news_against_scipy()
         for size in (10_000, 100_000, 300_000):

@@ -64,4 +64,5 @@ def search_wide(problem: Problem, plan: Plan, p: Params) -> Found:
     coverage = Coverage.SCANNED if all(is_quadratic(*x) for x in wide) else Coverage.SAMPLED
     one = tuple(map(describe, range(len(problem.agents)))), Anchor(profile, (None,) * len(profile), jnp.zeros(0, bool))
     size = best.is_sound.all() & (flags & ~int(Flag.DEGENERATE) == 0)
-    return Found(*jax.tree.map(lambda x: x[None], one), size.astype(int), flags, status, jnp.array(int(coverage)))
+    players, anchors = jax.tree.map(lambda x: x[None], one)
+    return Found(players, anchors, size.astype(int), flags, status, jnp.array(int(coverage)))

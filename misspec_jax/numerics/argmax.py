@@ -64,13 +64,13 @@ def maximise(f: Objective, domain: Domain, single_peaked: bool = False, known: P
     return sealed(partial(_maximise, traced, domain, single_peaked))(traced.consts, known)
 
 
-def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any], u: Point | None) -> Point:
+def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: list[Any], known: Any) -> Point:
     evaluate, _ = open_closure(traced)
     grade = roughness(traced, [True])
     rough = grade > SMOOTH
     bends = domain.is_interval and (rough or "argmax" in marks(traced))
     f = partial(evaluate, lax.stop_gradient(inputs))
-    u = _search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)) if u is None else u
+    u = _search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)) if known is None else known
     u = _mark_argmax(u)
     if domain.is_finite:
         return u

@@ -60,7 +60,7 @@ def land(curve: Curve, guess: Vector, normal: Vector, tolerance: Scalar | float)
     blank = _zeros_like(correct, first)
     state = lax.while_loop(lambda s: ~s[3] & (s[0] < _MOST_CORRECTIONS), correct, (*first, *blank[3:]))
     place, (*reading, seen) = state[1], state[4]
-    return Foothold(place, *reading, *curve.margins(place, seen))
+    return Foothold._make((place, *reading, *curve.margins(place, seen)))
 
 
 def _zeros_like(f: Callable[..., Any], *arguments: Any) -> Any:
@@ -86,7 +86,7 @@ class Walk(NamedTuple):
 
 class _State(NamedTuple):
     walk: Walk
-    count: Int[Array, ""]
+    tries: Int[Array, ""]
     step: Scalar
     bend: Vector
     heading: Scalar  # The sign of the last unknown's slope, once it has one.
@@ -104,7 +104,7 @@ def walk(curve: Curve, start: Vector, normal: Vector) -> Walk:
         return jnp.append(jnp.clip(at.margins, -1, 1) + state.offsets, jnp.stack([slope, volume]))
 
     def advance(state: _State) -> _State:
-        done, here, h, is_first = state.walk, state.walk.end, state.step, state.count == 0
+        done, here, h, is_first = state.walk, state.walk.end, state.step, state.tries == 0
         guess = curve.move(here.place, h * here.tangent + h**2 / 2 * state.bend)
         new = foothold(guess, here.tangent, jnp.where(is_first, 1e-13, jnp.minimum(1e-9, 1e-13 + 1e-5 * h)))
         turn = jnp.linalg.norm(new.tangent - here.tangent - h * state.bend) / _TURN
@@ -139,7 +139,7 @@ def walk(curve: Curve, start: Vector, normal: Vector) -> Walk:
         heading = jnp.sign(end.tangent[-1]) * (jnp.abs(end.tangent[-1]) > FLAT_SLOPE)
         return _State(
             Walk(*rows, size, stop, distances, end),
-            state.count + 1,
+            state.tries + 1,
             step,
             jnp.where(accepted, (new.tangent - here.tangent) / h, state.bend),
             jnp.where(state.heading == 0, heading, state.heading),
@@ -152,5 +152,5 @@ def walk(curve: Curve, start: Vector, normal: Vector) -> Walk:
     empty = Walk(rows, rows, zero, zero, far, blank._replace(place=start, tangent=normal))
     first = _State(empty, zero, jnp.zeros(()), 0 * start, jnp.zeros(()), blank.margins, jnp.array(False))
     return lax.while_loop(
-        lambda s: (s.walk.stop == 0) & (s.walk.size < _ROWS) & (s.count < _MOST_STEPS), advance, first
+        lambda s: (s.walk.stop == 0) & (s.walk.size < _ROWS) & (s.tries < _MOST_STEPS), advance, first
     ).walk

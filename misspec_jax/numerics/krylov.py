@@ -25,7 +25,10 @@ def scales(product: Product, size: int) -> Vector:
     """
     rng = np.random.default_rng(0)
     half = rng.permutation(size) % 2 == 0
-    halves, signs = jnp.stack([half, ~half])[:, None], jnp.asarray(rng.choice(np.int8([-1, 1]), (_RANK + 2, size)))
+    halves, signs = (
+        jnp.stack([half, ~half])[:, None],
+        jnp.asarray(rng.choice(np.array([-1, 1], "i1"), (_RANK + 2, size))),
+    )
     seen = jax.vmap(jax.vmap(product))(1.0 * halves * signs[:_RANK])[::-1] * halves
 
     def unseen(basis: Array, start: Array) -> Array:

@@ -73,7 +73,7 @@ class _Trial(NamedTuple):
     x: Unit
     position: Position
     values: np.ndarray
-    loss: float
+    loss: Any
     gradient: Unit
     ending: str  # Of the branch, if it stopped short.
 
@@ -167,8 +167,8 @@ def calibrate(
     p, (entries, low, high) = concrete_params(model, params, "calibrate"), read_ranges(model, bounds, "bounds")
     if sum(x is not None for x in (maximize, minimize, targets)) != 1 or not isinstance(targets, Mapping | None):
         raise ModelError("calibrate needs exactly one of `maximize`, `minimize` and `targets`, which is a dict.")
-    asked = list(targets) if targets is not None else [maximize or minimize]
-    goal = _Goal(read_quantities(asked), entries, (minimize is not None) - (maximize is not None))  # pyright: ignore
+    asked: Any = list(targets) if targets is not None else [maximize or minimize]
+    goal = _Goal(read_quantities(asked), entries, (minimize is not None) - (maximize is not None))
     start = (gathered(p, entries) - low) / (high - low)
     for name in np.array(names_of(model, entries))[(start < 0) | (start > 1)]:
         raise ModelError(f"Parameter {str(name)!r} starts outside its bounds. Give a start in `params`.")

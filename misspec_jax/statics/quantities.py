@@ -36,6 +36,7 @@ _NUDGE = 3e-13
 
 
 def read_quantities(asked: Asked) -> Quantities:
+    named: Any
     if isinstance(asked, Mapping):
         named = tuple(asked.items())
     else:

@@ -115,5 +115,5 @@ def signs(
     def params_at(point: int) -> dict[str, Any]:
         return {**(params or {}), **{name: x[point].tolist() for name, x in swept.items()}}
 
-    unsettled = [params_at(point) for point in np.flatnonzero(collected.summary["status"] != Status.OK)]
+    unsettled = [params_at(int(point)) for point in np.flatnonzero(collected.summary["status"] != Status.OK)]
     return Signs(table, int(points), unsettled, slopes, params_at)

@@ -138,7 +138,7 @@ def _raise_for(problem: Problem, line: Line, t: float) -> None:
         raise ModelError(f"At {where}: {error}") from error
 
 
-def _changes_of_stability(tracer: Tracer, edge: Edge, verdicts: np.ndarray) -> Iterator[Happening]:
+def _changes_of_stability(tracer: Tracer, edge: Edge, verdicts: Any) -> Iterator[Happening]:
     known = np.flatnonzero(verdicts[1:-1]) + 1
     for k in np.flatnonzero(np.diff(verdicts[known])):
         if edge.arc:
@@ -170,7 +170,7 @@ def draw(problem: Problem, line: Line, count: int) -> Diagram:
     values = _values(count)
     found = survey(problem, line, values)
     if (invalid := np.flatnonzero(found.statuses >= Status.INTEGRATION)).size:
-        _raise_for(problem, line, values[invalid[len(invalid) // 2]])
+        _raise_for(problem, line, float(values[invalid[len(invalid) // 2]]))
     status, coverage = Status(found.statuses.max()), Coverage(max(found.coverages.max(), Coverage.SCANNED))
     while True:
         network = _trace(problem, line, found, values)

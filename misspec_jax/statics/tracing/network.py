@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -24,7 +25,7 @@ class Edge:
     heading: int
     arc: Arc | None = None
     traits: dict[str, np.ndarray] | None = None
-    directions: Float[np.ndarray, "2 feature"] | None = None  # Into it, from each node.
+    directions: Float[Any, "2 feature"] = None  # Into it, from each node.
     identity: object = field(default_factory=object)  # Shared with its reverse.
 
     def reversed(self) -> "Edge":
@@ -111,7 +112,8 @@ class Network:
         gaps = np.abs((1 - share) * start[step] + share * stop[step] - measure.actions(seeds)[seed]).max(1)
         crossing = np.unique(seeds.t, return_inverse=True)[1][seed] * len(start) + step
         order = np.argsort(gaps, kind="stable")
-        mutual = np.intersect1d(*(order[np.unique(x[order], return_index=True)[1]] for x in (seed, crossing)))
+        nearest = [order[np.unique(x[order], return_index=True)[1]] for x in (seed, crossing)]
+        mutual = np.intersect1d(nearest[0], nearest[1])
         alone[seed[mutual[gaps[mutual] < within]]] = False
         return alone
 

@@ -76,7 +76,7 @@ class Trace:
         """A row for each point of each branch, with the status in `attrs`."""
         import pandas as pd
 
-        parts = {k: branch.to_frame(self.name) for k, branch in enumerate(self.branches)}
+        parts: Any = {k: branch.to_frame(self.name) for k, branch in enumerate(self.branches)}
         frame = pd.concat(parts, names=["branch"]) if parts else pd.DataFrame(columns=pd.Index([self.name]))
         frame.attrs.update(status=self.status.name, coverage=self.coverage.name)
         return frame
