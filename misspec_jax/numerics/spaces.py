@@ -47,6 +47,10 @@ class Space(ABC):
     def flatten(self, point: PyTree) -> Float[Array, " entry"]:
         return jnp.ravel(point)
 
+    def log_volume(self, u: Point, p: Params) -> Array:
+        """How much the chart stretches volume at `u`, up to a constant."""
+        return jnp.zeros(())
+
     def is_valid(self, p: Params) -> Bool[Array, ""] | np.bool_:
         return np.True_
 
@@ -191,6 +195,12 @@ class PositiveDefinite(_Sized):
         factor = scales[:, None] * (partial + jnp.eye(n)) * jnp.sqrt(unexplained)
         return (1 - self._FLOOR) * factor @ factor.T + self._FLOOR * jnp.diag(scales**2)
 
+    def log_volume(self, u: Point, p: Params) -> Array:
+        # Each entry of the lower triangle depends only on the scales and on correlations that come before it.
+        rows, columns = np.tril_indices(self.n, -1)
+        entries = np.concatenate([np.arange(self.n), rows]), np.concatenate([np.arange(self.n), columns])
+        return jnp.log(jnp.abs(jnp.diag(jax.jacfwd(lambda u: self.point(u, p)[entries])(u)))).sum()
+
     def coordinates(self, point: Array, p: Params) -> Point:
         scales = jnp.sqrt(jnp.diag(point))
         factor = jnp.linalg.cholesky(
@@ -228,6 +238,13 @@ class Product(Space):
         if all(levels := self._joined(p).levels):
             return jnp.ravel_multi_index(tuple(u.astype(int)), levels, mode="clip").astype(float)[None]
         return u
+
+    def log_volume(self, u: Point, p: Params) -> Array:
+        if all(self._joined(p).levels):
+            return jnp.zeros(())
+        ends = np.cumsum([part.domain(p).dim for part in self.parts.values()])
+        pieces = zip(self.parts.values(), jnp.split(u, ends[:-1]), strict=True)
+        return jnp.stack([part.log_volume(piece, p) for part, piece in pieces]).sum()
 
     def flatten(self, point: Mapping[str, PyTree]) -> Float[Array, " entry"]:
         return jnp.concatenate([part.flatten(point[name]) for name, part in self.parts.items()])

@@ -1,0 +1,1 @@
+"""Bayesian learning: posteriors, simulated paths, their limiting dynamics, and bounds on concentration."""
