@@ -17,6 +17,11 @@ from .equilibrium.check import Check, check
 from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
+from .learning.cloud import Learned
+from .learning.forward import Policy, policy
+from .learning.posterior import Posterior, posterior
+from .learning.simulate import simulate
+from .learning.simulation import Simulation
 from .numerics.argmax import argmax
 from .numerics.errors import ModelError
 from .numerics.expectation import expect
@@ -47,17 +52,21 @@ __all__ = [
     "Game",
     "GameEquilibrium",
     "Interval",
+    "Learned",
     "Logit",
     "Model",
     "ModelError",
     "Player",
+    "Policy",
     "PositiveDefinite",
+    "Posterior",
     "Product",
     "PseudoTrue",
     "Rationalizable",
     "Shocks",
     "Signs",
     "Simplex",
+    "Simulation",
     "Space",
     "Stability",
     "Statics",
@@ -82,10 +91,13 @@ __all__ = [
     "kl_dominates",
     "kl_gap",
     "models",
+    "policy",
+    "posterior",
     "pseudo_true",
     "q_dominates",
     "rationalizable",
     "signs",
+    "simulate",
     "solve",
     "statics",
     "survives_trembles",

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from ..equilibrium.results import Equilibrium
@@ -123,6 +124,14 @@ class _Reader:
         return rules, parts.get("bias", Finite([0]))
 
 
+def _covariance_prior(covariance: Array, p: Params) -> Array:
+    """Inverse Wishart, with the fewest degrees of freedom that give it a mean, which is the true variances."""
+    variances = jnp.diag(_Signals(p).law(p["bias"].ravel()).covariance_matrix)
+    root = jnp.linalg.cholesky(covariance)
+    spread = (solve_triangular(root, jnp.diag(jnp.sqrt(variances)), lower=True) ** 2).sum()
+    return -(2 * len(root) + 3) * jnp.log(jnp.diag(root)).sum() - spread / 2
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NewsBias(Model):
     reader: _Reader
@@ -185,6 +194,7 @@ def news_bias(
         true_utility=lambda a, p: _Signals(p).utility(a, p["bias"].ravel()),
         actions=actions,
         beliefs=beliefs,
+        prior={"covariance": _covariance_prior} if learn_covariance else None,
         params=values,
         labels=labels,
         reader=reader,

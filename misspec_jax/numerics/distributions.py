@@ -21,6 +21,7 @@ from .structure import sealed
 Law = Any  # A NumPyro distribution. Its classes declare few of their attributes.
 
 MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
+UNBOUNDED = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal, dist.StudentT)
 _log_sum_exp = sealed(lambda x: jax.nn.logsumexp(x, -1))
 _SLACK = 1e-9  # Probabilities such as 1 - p - q miss their bounds by rounding.
 

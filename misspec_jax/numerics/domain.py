@@ -89,9 +89,13 @@ class Domain:
     def neighbours(self, resolution: int) -> Int[np.ndarray, "points near"]:
         return _neighbours(self, resolution)
 
+    def cube(self, count: int, seed: int = 0) -> Float[np.ndarray, "count dim"]:
+        """Quasi-random points of the unit cube."""
+        return _sobol(self.dim, count, seed)
+
     def scatter(self, count: int, seed: int = 0) -> Float[np.ndarray, "count dim"]:
         """Quasi-random points, some of them on faces. A longer list extends a shorter one."""
-        cube = _sobol(self.dim, count, seed)
+        cube = self.cube(count, seed)
         points = np.where(self.continuous, np.clip(1.1 * cube - 0.05, 0, 1), np.floor(cube * self.levels))
         for start, stop in self.simplexes:
             mass = -np.log(cube[:, start:stop] + 1e-300)

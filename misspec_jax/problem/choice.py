@@ -58,6 +58,10 @@ class Choice:
     def objective(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Objective:
         return lambda u: agent.utility_of(u, held, plays, p) if agent.given.has_payoff else jnp.zeros(())
 
+    def chances(self, payoffs: Weights, p: Params) -> Weights:
+        """Of each action, for a choice with full support."""
+        raise NotImplementedError
+
     def written(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Any:
         """What a rule of the user's returns."""
         return []
@@ -136,8 +140,14 @@ class _Random(Choice):
         weights = _probabilities(mixture.atoms[0], actions.levels[0])
         return over_all(weights + lax.stop_gradient(jnp.maximum(EDGE - weights, 0)))
 
+    def chances(self, payoffs: Weights, p: Params) -> Weights:
+        return jax.nn.softmax(self._finite_scores(payoffs, p))
+
     def _scores(self, agent: Agent, held: Mixture, plays: Profile, p: Params) -> Weights:
         payoffs = jax.vmap(lambda u: agent.utility_of(u, held, plays, p))(agent.actions.domain.grid(0))
+        return self._finite_scores(payoffs, p)
+
+    def _finite_scores(self, payoffs: Weights, p: Params) -> Weights:
         possible = payoffs != -jnp.inf
         scores = self.scores(jnp.where(possible, payoffs, -1e300), dict(p))
         return jnp.where(possible, scores, lax.stop_gradient(scores.min(where=possible, initial=0)) - 1e3)

@@ -27,6 +27,7 @@ class _Fields:
     single_peaked: bool = False
     best_reply: Callable[..., Any] | None = None
     choice: Choice | Callable[..., Any] | None = None
+    prior: Any = None
 
     @property
     def primitives(self) -> Primitives:
@@ -76,6 +77,7 @@ class Model(_Fields):
         best_reply: `(belief, p)` to the best action, where `belief.mean` and `belief.expect(g)` are available.
             It is checked against the payoff.
         choice: `Logit`, `Shocks` or `Trembles`; or a rule from `(belief, p)` to an action, which needs no payoff.
+        prior: The default for `posterior` and `simulate`. Equilibria do not depend on it.
     """
 
     params: Mapping[str, Any] = field(default_factory=dict)

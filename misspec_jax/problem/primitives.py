@@ -40,6 +40,7 @@ class Primitives(NamedTuple):
     divergence: Callable[..., Any] | None
     best_reply: Callable[..., Any] | None
     choice: Any
+    prior: Any
 
     @property
     def has_payoff(self) -> bool:

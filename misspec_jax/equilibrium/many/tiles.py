@@ -25,7 +25,7 @@ from .points import Points
 from .report import Report, Tile, point_tile
 
 # Full-width vectors, and small reductions as plain fused loops.
-_CPU = {
+CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
@@ -42,7 +42,7 @@ def workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _waits_for_threads(program: Any) -> bool:
+def waits_for_threads(program: Any) -> bool:
     """Whether it has a LAPACK call with enough work, about 2e5 operations, to be split among XLA's threads."""
     if program not in _WAITS:
         calls = re.findall(r'= \(?\w+\[([\d,]+)\].*custom_call_target="lapack_(\w+)', program.as_text())
@@ -99,7 +99,7 @@ class Runner(NamedTuple):
             lowered = jax.jit(partial(_tile, self.problem, plan, self.report)).lower(self.fixed, swept, np.asarray(0))
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(import_module, "xarray")  # A second's work that the compiler leaves Python free for.
-                self.problem.compiled[key] = lowered.compile(_CPU if jax.default_backend() == "cpu" else None)
+                self.problem.compiled[key] = lowered.compile(CPU_OPTIONS if jax.default_backend() == "cpu" else None)
         return self.problem.compiled[key]
 
     def params(self, at: int) -> Params:
@@ -122,7 +122,7 @@ class Runner(NamedTuple):
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
         # A large LAPACK call waits for XLA's threads while it holds one. With a tile on each, none would ever end.
-        pool = ThreadPoolExecutor(max(1, workers() - _waits_for_threads(program)))
+        pool = ThreadPoolExecutor(max(1, workers() - waits_for_threads(program)))
         try:
             yield from pool.map(one_tile, range(0, len(index), size))
         finally:

@@ -1,0 +1,278 @@
+"""The compiled loop that runs a tile of learning paths, each in its own lane."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from ..equilibrium.plan import Plan
+from ..numerics import distributions
+from ..numerics.ascent import climb_many
+from ..numerics.control import Care, care, select, take
+from ..numerics.domain import Domain
+from ..numerics.spaces import Params
+from ..problem.agent import Agent, Belief
+from ..problem.choosers import Problem
+from ..problem.mixtures import Mixture, Profile, over_all, pure
+from .acting import Actor, draw
+from .cloud import Learned, least_size, may_hide_peaks, verdict
+from .learner import Learner
+from .mind import Mind, Placed, Running, Shortcuts, is_lost
+
+BLOCK = 256  # Periods whose normal numbers are drawn together.
+
+
+@dataclass(frozen=True)
+class Design:
+    """What is compiled in."""
+
+    problem: Problem
+    plan: Plan
+    learners: tuple[Learner, ...]  # Of the players who have beliefs.
+    anticipates: bool
+    horizon: Any  # The kind of forward-looking plan, or None.
+    room: int  # For a history, in periods.
+
+
+class Lane(NamedTuple):
+    """What is fixed along one path."""
+
+    swept: dict[str, Any]
+    key: Array
+    shortcuts: tuple[Shortcuts, ...]
+    outlook: Any  # The tables of a forward-looking plan.
+
+
+class Now(NamedTuple):
+    """What changes in each period."""
+
+    minds: tuple[Running, ...]
+    last: tuple[Array, ...]  # Each player's action, in unit coordinates.
+    totals: tuple[Array, ...]  # Their sums; over a Finite space, the counts.
+    knowledge: Any  # The state of a forward-looking plan.
+    invalid: Bool[Array, ""]
+
+
+def utilities(agent: Agent, learner: Learner, p: Params, z: Array, probes: Any) -> Array:
+    return jax.vmap(lambda us: agent.gain(learner.unit(z), us, p))(probes)
+
+
+class Path:
+    """One lane's functions."""
+
+    def __init__(self, design: Design, fixed: Params, lane: Lane):
+        self.design, self.lane, self.p = design, lane, {**fixed, **lane.swept}
+        self.agents = design.problem.agents
+        self.minds = [
+            Mind(x, own, self.p, design.anticipates) for x, own in zip(design.learners, lane.shortcuts, strict=True)
+        ]
+
+    def _truth(self, learner: Learner, us: Any) -> tuple[Any, Any]:
+        action = learner.agent.action(us, self.p)
+        return action, learner.agent.given.law("truth", action, p=self.p)
+
+    def _example(self, learner: Learner) -> Any:
+        action, law = self._truth(learner, [jnp.full(x.actions.domain.dim, 0.0) for x in self.agents])
+        return action, distributions.example(law)
+
+    def blank(self) -> tuple[tuple[Placed, ...], Now]:
+        minds = [mind.blank(self._example(mind.learner), self.design.room) for mind in self.minds]
+        domains = [agent.actions.domain for agent in self.agents]
+        last = tuple(d.clip(jnp.where(d.continuous, 0.5, 0)) for d in domains)
+        totals = tuple(jnp.zeros(d.levels[0] if d.is_finite else d.dim) for d in domains)
+        knowledge = self.design.horizon and self.design.horizon.start()
+        return tuple(x[0] for x in minds), Now(
+            tuple(x[1] for x in minds), last, totals, knowledge, ~self.design.problem.is_valid(self.p)
+        )
+
+    def noise(self, t: Array) -> Any:
+        """For the block that starts at `t`: a number for each player's choice, and some for each learner's outcome."""
+        sizes = [math.prod(self._example(mind.learner)[1].shape) for mind in self.minds]
+        block = jax.random.normal(jax.random.fold_in(self._key(0), t // BLOCK), (BLOCK, len(self.agents) + sum(sizes)))
+        return jnp.split(block, np.cumsum([len(self.agents), *sizes])[:-1], axis=1)
+
+    def _key(self, purpose: int) -> Array:
+        return jax.random.fold_in(self.lane.key, purpose)
+
+    def _forecast(self, now: Now, t: Array) -> Profile:
+        """How each player has acted so far: her frequencies, or over a continuous space her mean."""
+
+        def of(domain: Domain, last: Array, total: Array) -> Mixture:
+            if domain.is_finite:
+                return over_all(jnp.where(t > 0, total / t, 1 / len(total)))
+            return pure(jnp.where(domain.continuous & (t > 0), total / t, last))
+
+        return tuple(map(of, (agent.actions.domain for agent in self.agents), now.last, now.totals))
+
+    def _estimate(self, mind: Mind, placed: Placed, running: Running, t: Array) -> Array:
+        """The parameter of greatest likelihood: the best particle, refined if there are sufficient statistics."""
+        learner, z = mind.learner, placed.cloud.z
+        fits = jnp.where(running.log_weights > -jnp.inf, running.log_weights - placed.offsets, -jnp.inf)
+        best = z[jnp.argmax(fits)]
+        if mind.shortcuts.likelihood is not None and not learner.domain.simplexes:
+            data = mind.data(placed, running, t)
+            best = climb_many(
+                lambda x: learner.log_likelihoods(x[None], data, self.p)[1, 0], Domain((0,) * learner.dim), best
+            )[0]
+        # With no data every parameter fits alike, and she starts from the prior's centre.
+        centre = running.weights @ z / running.total
+        return jnp.where(t > 0, best, z[jnp.argmin(jnp.abs(z - centre).sum(1))])
+
+    def _belief(self, seat: int, placed: tuple[Placed, ...], now: Now, t: Array) -> tuple[Mixture, Belief]:
+        """As a mixture with its payoffs, and as the user's rules see it."""
+        k = next((k for k, mind in enumerate(self.minds) if mind.learner.agent.seat == seat), None)
+        if k is None:
+            return pure(jnp.zeros(1)), Belief(None, jnp.ones(1))
+        mind, running, z = self.minds[k], now.minds[k], placed[k].cloud.z
+        learner, weights, payoff = mind.learner, running.weights / running.total, mind.shortcuts.payoff
+        if self.design.anticipates:
+            best = self._estimate(mind, placed[k], running, t)
+            z, weights = (z, 1.0 * (z == best).all(1)) if learner.domain.is_finite else (best[None], jnp.ones(1))
+        held = Mixture(jax.vmap(learner.unit)(z), weights)
+        if payoff is not None:
+            held = Mixture(
+                jax.vmap(learner.unit)(payoff.rows), (placed[k].payoffs * running.weights).sum(1) / running.total
+            )
+        return held, Belief(jax.vmap(lambda x: learner.theta(x, self.p))(z), weights)
+
+    def period(self, placed: tuple[Placed, ...], now: Now, noise: Any, t: Array) -> Now:
+        design, plays, us = self.design, self._forecast(now, t), []
+        choosing, *outcomes = (x[t % BLOCK] for x in noise)
+        for agent in self.agents:
+            held, belief = self._belief(agent.seat, placed, now, t)
+            bonus = design.horizon and design.horizon.bonus(self.lane.outlook, now.knowledge, belief.weights)
+            with agent.blamed():
+                actor = Actor(design.problem, design.plan, agent, self.p)
+                us.append(actor.act(held, belief, plays, now.last[agent.seat], choosing[agent.seat], bonus))
+        invalid, minds, knowledge = now.invalid | jnp.isnan(jnp.concatenate(us)).any(), [], now.knowledge
+        us = [jnp.where(invalid, last, u) for last, u in zip(now.last, us, strict=True)]
+        for k, mind in enumerate(self.minds):
+            action, law = self._truth(mind.learner, us)
+            row = action, draw(law, outcomes[k], lambda k=k: jax.random.fold_in(self._key(2 + 2 * k), t))
+            minds.append(mind.observe(placed[k], now.minds[k], row, t))
+            invalid |= ~distributions.is_valid(law)
+            knowledge = design.horizon and design.horizon.update(
+                self.lane.outlook, knowledge, mind.learner, row, self.p
+            )
+        domains = [agent.actions.domain for agent in self.agents]
+        totals = [
+            x + (u[0] == np.arange(len(x)) if d.is_finite else u)
+            for x, u, d in zip(now.totals, us, domains, strict=True)
+        ]
+        # A belief that is lost makes the next action NaN, which is no further fault.
+        lost = jnp.array(
+            [jnp.isnan(x.total) for x in now.minds] + [is_lost(x.cloud.status) for x in placed], bool
+        ).any()
+        return Now(tuple(minds), tuple(us), tuple(totals), knowledge, jnp.where(lost, now.invalid, invalid))
+
+    def needs(self, placed: tuple[Placed, ...], now: Now, t: Array) -> Bool[Array, " learner"]:
+        def of(mind: Mind, placed: Placed, running: Running) -> Array:
+            learner, status = mind.learner, placed.cloud.status
+            if learner.domain.is_finite:
+                return t == 0
+            stale = ~(running.size >= least_size(learner)) & (t > placed.time) & ~is_lost(status) & ~now.invalid
+            due = (t >= placed.scouted) & may_hide_peaks(learner, self._example(learner), self.p) & ~is_lost(status)
+            # Particles that have collapsed would be renewed in every period.
+            return (t == 0) | due | (stale & ((status == 0) | (t > 1.05 * placed.time)))
+
+        return jnp.array(list(map(of, self.minds, placed, now.minds)), bool)
+
+    def renew(self, k: int, placed: Placed, running: Running, t: Array) -> tuple[Placed, Running]:
+        mind, key = self.minds[k], jax.random.fold_in(self._key(1 + 2 * k), t)
+        return mind.renew(placed, running, t, key, partial(utilities, mind.learner.agent, mind.learner, self.p))
+
+    def record(self, placed: tuple[Placed, ...], now: Now, t: Array) -> dict[str, Any]:
+        statuses = [jnp.maximum(x.cloud.status, verdict(y.log_weights)) for x, y in zip(placed, now.minds, strict=True)]
+        status = jnp.stack([jnp.where(now.invalid, int(Learned.INVALID), 0), *statuses]).max()
+        players = []
+        for agent, u, total in zip(self.agents, now.last, now.totals, strict=True):
+            side = agent.actions
+            own = {"actions": side.point(u, self.p)}
+            if side.domain.is_finite:
+                own |= {"frequencies": total / t, "mean_action": side.shown(over_all(total / t), self.p).mean}
+            else:
+                own["mean_action"] = side.point(jnp.where(side.domain.continuous, total / t, u), self.p)
+            players.append(own)
+        for mind, one, running in zip(self.minds, placed, now.minds, strict=True):
+            learner, weights = mind.learner, running.weights / running.total
+            mean, std = learner.moments(one.cloud.z, weights, self.p)
+            players[learner.agent.seat] |= {
+                "belief_mean": mean,
+                "belief_std": std,
+                "ess": running.size * one.cloud.distinct,
+            }
+            players[learner.agent.seat] |= {"belief_weights": weights} if learner.domain.is_finite else {}
+        slip = jnp.array([0, *(jnp.ptp(x.slips) for x in now.minds)]).max()
+        return {
+            "players": jax.tree.map(lambda x: jnp.where(is_lost(status), jnp.nan, x), players),
+            "status": status,
+            "slip": slip,
+        }
+
+
+def run_tile(design: Design, fixed: Params, lanes: Lane, times: Int[Array, " time"], count: Array) -> dict[str, Any]:
+    """The records at the first `count` of `times`, with axes for the time and then the lane."""
+
+    def each(method: Any, *batched: Any, t: Any = None) -> Any:
+        shared = () if t is None else (t,)
+        return jax.vmap(lambda lane, *own: method(Path(design, fixed, lane), *own, *shared))(lanes, *batched)
+
+    def renew_all(placed: Any, now: Now, t: Array) -> tuple[Any, Now]:
+        needs, placed, minds = each(Path.needs, placed, now, t=t), list(placed), list(now.minds)
+        for k in range(len(placed)):
+            placed[k], minds[k] = _where_needed(
+                lambda lane, own, k=k: Path(design, fixed, lane).renew(k, *own, t),
+                lanes,
+                (placed[k], minds[k]),
+                needs[:, k],
+            )
+        return tuple(placed), now._replace(minds=tuple(minds))
+
+    def stretch(state: Any) -> Any:
+        """Renew, record, and run to the next of those or of a block's end."""
+        t, slot, placed, now, noise, records = state
+        placed, now = renew_all(placed, now, t)
+
+        def write() -> Any:
+            return jax.tree.map(lambda x, new: x.at[slot].set(new), records, each(Path.record, placed, now, t=t))
+
+        records, slot = lax.cond(t == times[slot], write, lambda: records), slot + (t == times[slot])
+        noise = lax.cond(t % BLOCK == 0, lambda: each(Path.noise, t=t), lambda: noise)
+        stop = jnp.where(slot < count, jnp.minimum(times[slot], (t // BLOCK + 1) * BLOCK), t)
+
+        def period(inner: Any) -> Any:
+            now = each(Path.period, placed, inner[1], noise, t=inner[0])
+            return inner[0] + 1, now, each(Path.needs, placed, now, t=inner[0] + 1).any()
+
+        t, now, _ = lax.while_loop(lambda inner: (inner[0] < stop) & ~inner[2], period, (t, now, jnp.array(False)))
+        return t, slot, placed, now, noise, records
+
+    with care(Care(design.plan.level, audit=False)):
+        zero, (placed, now) = jnp.zeros((), int), each(Path.blank)
+        like = jax.eval_shape(lambda: (each(Path.noise, t=zero), each(Path.record, placed, now, t=zero)))
+        noise, records = (
+            jax.tree.map(jnp.zeros_like, like[0]),
+            jax.tree.map(lambda x: jnp.zeros((len(times), *x.shape), x.dtype), like[1]),
+        )
+        return lax.while_loop(lambda state: state[1] < count, stretch, (zero, zero, placed, now, noise, records))[-1]
+
+
+def _where_needed(f: Any, lanes: Lane, values: Any, needed: Bool[Array, " lane"]) -> Any:
+    """On a CPU one lane at a time, so that each pays only for its own renewals."""
+    if jax.default_backend() != "cpu":
+        return lax.cond(
+            needed.any(), lambda: jax.vmap(select)(needed, jax.vmap(f)(lanes, values), values), lambda: values
+        )
+
+    def one(state: Any) -> Any:
+        needed, values = state
+        new = f(take(lanes, k := jnp.argmax(needed)), take(values, k))
+        return needed.at[k].set(False), jax.tree.map(lambda x, y: x.at[k].set(y), values, new)
+
+    return lax.while_loop(lambda state: state[0].any(), one, (needed, values))[1]

@@ -1,0 +1,166 @@
+"""`posterior`: an agent's belief after given actions and outcomes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from ..equilibrium.tables import show
+from ..numerics import distributions
+from ..numerics.control import Care, care, take
+from ..numerics.errors import ModelError
+from ..numerics.spaces import Params
+from ..problem.choosers import Problem
+from ..problem.game import Solvable
+from .cloud import Learned, blank_cloud, renewed
+from .inputs import Settings, read_key, read_settings
+from .learner import CHUNK, Data, Learner
+from .skeleton import SAMPLES, Skeleton, find_skeleton
+
+AUDIT_TOLERANCE = 0.02  # In log likelihood, between particles.
+_MOST_OBSERVATIONS = 50_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Posterior:
+    """Weighted particles. Each field has a leading axis for each of the parameters' and the outcomes' own."""
+
+    mean: PyTree  # NaN if the status is IMPOSSIBLE or INVALID.
+    std: PyTree
+    points: PyTree  # Over a Finite space, all its points in order.
+    weights: Float[np.ndarray, "*batch particle"]
+    ess: Float[np.ndarray, "*batch"]  # The effective sample size.
+    status: Int[np.ndarray, "*batch"]
+
+    def expect(self, g: Any) -> PyTree:
+        """The posterior mean of `g(theta)`."""
+
+        def one(points: PyTree, weights: Array) -> PyTree:
+            return jax.tree.map(lambda x: jnp.tensordot(weights, 1.0 * x, 1), jax.vmap(g)(points))
+
+        for _ in range(self.status.ndim):
+            one = jax.vmap(one)
+        return one(self.points, jnp.asarray(self.weights))
+
+    def __repr__(self) -> str:
+        worst = Learned(self.status.max())
+        note = f"status: {worst.name}" + f". {worst.meaning}" * bool(worst)
+        return (
+            f"Posterior with mean {show(self.mean)} and std {show(self.std)}; effective size {show(self.ess)}, {note}"
+        )
+
+
+def _table(_: Problem, learner: Learner, setting: Care, z: Array, rows: Any, p: Params) -> Array:
+    with care(setting):
+        return learner.table(z, rows, p)
+
+
+def _posterior(
+    _: Problem, learner: Learner, setting: Care, history: Data, skeleton: Skeleton | None, p: Params, key: Array
+) -> tuple[Any, Array]:
+    """The fields of a `Posterior`, and how far the sufficient statistics are from the history at a few particles."""
+    with care(setting):
+        data = history
+        if skeleton is not None:
+            data = Data(skeleton.rows, skeleton.weights(learner.log_likelihoods(skeleton.probes, history, p)))
+        cloud = renewed(learner, blank_cloud(learner), data, p, key, True)
+        weights, slip = cloud.weights, jnp.zeros(())
+        if skeleton is not None:
+            some = cloud.z[jnp.searchsorted(jnp.cumsum(weights), np.linspace(0.02, 0.98, 6))]
+            slip = jnp.ptp((learner.log_likelihoods(some, history, p) - learner.log_likelihoods(some, data, p))[1])
+            slip += jnp.where(cloud.status >= Learned.IMPOSSIBLE, jnp.inf, 0)
+        weights = jnp.where(cloud.status >= Learned.IMPOSSIBLE, jnp.nan, weights)
+        points = jax.vmap(lambda z: learner.theta(z, p))(cloud.z)
+        size = jnp.where(cloud.status >= Learned.IMPOSSIBLE, 0, cloud.size)
+        return (*learner.moments(cloud.z, weights, p), points, weights, size, cloud.status), slip
+
+
+def _of_one(settings: Settings, learner: Learner, rows: Any, p: Params, key: Array) -> Any:
+    problem, count = settings.problem, len(rows[1])
+    # A few lengths of padding serve all histories, so that each is not compiled for.
+    length = CHUNK * 4 ** math.ceil(math.log(max(count, 16 * CHUNK) / CHUNK, 4) - 1e-9)
+    padded = jax.tree.map(lambda x: np.concatenate([x, np.zeros((length - count, *x.shape[1:]), x.dtype)]), rows)
+    history, skeleton = Data(padded, np.outer([0.0, 1.0], np.arange(length) < count), count), None
+    if count > CHUNK and not learner.domain.is_finite:
+        some, probes = take(rows, np.random.default_rng(0).integers(count, size=SAMPLES)), learner.samples(1e-4)
+        skeleton = find_skeleton(
+            np.asarray(problem.program(_table, learner, settings.care)(probes, some, p)), some, probes
+        )
+    program = problem.program(_posterior, learner, settings.care)
+    fields, slip = program(history, skeleton, p, key)
+    return fields if slip <= AUDIT_TOLERANCE else program(history, None, p, key)[0]
+
+
+def _read_rows(learner: Learner, actions: Any, outcomes: Any, p: Params) -> tuple[Any, tuple[int, ...]]:
+    """Actions and outcomes with the same leading axes, which are any of a batch and then time."""
+    agent = learner.agent
+    like = jax.eval_shape(agent.action, [np.zeros(side.domain.dim) for side in agent.everyone], p)
+    law = jax.eval_shape(lambda a, p: distributions.example(agent.given.law("truth", a, p=p)), like, p)
+    if actions is None and any(side.domain.levels != (1,) for side in agent.everyone):
+        raise ModelError("The model has actions, so give them: one for each outcome, or one for all.")
+    try:
+        y = np.asarray(outcomes, float)
+        given = agent.action([jnp.zeros(1)] * len(agent.everyone), p) if actions is None else actions
+        a = jax.tree.map(lambda _, x: np.asarray(x, float), like, tuple(given) if agent.in_game else given)
+        leading = y.shape[: y.ndim - law.ndim]
+        if y.shape[len(leading) :] != law.shape or not leading:
+            raise ValueError(f"each outcome has shape {law.shape}, and `outcomes` has {y.shape}")
+        a = jax.tree.map(lambda own, x: np.broadcast_to(x, leading + own.shape), like, a)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"`actions` and `outcomes` must be numbers, with a row for each period: {error}") from error
+    for name, x in (("outcomes", y), *(("actions", x) for x in jax.tree.leaves(a))):
+        is_count = name == "outcomes" and law.dtype != float
+        for at in np.argwhere(~np.isfinite(x) | (is_count & (x != np.round(x))))[:1]:
+            raise ModelError(
+                f"`{name}`{at.tolist()} is {x[*at]}, but must be a {'whole' if is_count else 'finite'} number."
+            )
+    if leading[-1] > _MOST_OBSERVATIONS:
+        raise ModelError(f"There are {leading[-1]:,} observations, and the limit is {_MOST_OBSERVATIONS:,}.")
+    for side, own in zip(agent.everyone, a if agent.in_game else [a], strict=True):
+        if side.domain.is_finite and not isinstance(own, dict):  # An index into a table would be clamped.
+            points = np.asarray(side.points(side.domain.grid(0), p)).reshape(side.domain.levels[0], -1)
+            for row in np.unique(own.reshape(-1, points.shape[1]), axis=0):
+                if not np.isclose(points, row, rtol=1e-9, atol=0).all(1).any():
+                    raise ModelError(f"The action {show(row.squeeze())} is not in `actions`.")
+    return (a, y.astype(law.dtype)), leading[:-1]
+
+
+def posterior(
+    model: Solvable,
+    actions: Any,
+    outcomes: Any,
+    *,
+    key: Any = None,
+    particles: int | None = None,
+    prior: Any = None,
+    params: Mapping[str, Any] | None = None,
+    grid: Mapping[str, Any] | None = None,
+    points: Any = None,
+    player: int = 0,
+) -> Posterior:
+    """The belief after these data. It is exact over a Finite space, and otherwise held by particles.
+
+    Args:
+        actions: One for each outcome or one for all; None if the model has none. In a game, a tuple of the players'.
+        outcomes: With a row for each period. Further leading axes are separate histories.
+        key: A JAX random key, for beliefs of several dimensions.
+        prior: A NumPyro distribution, weights for Finite points, a dict of these for a Product, or a log density
+            `f(theta, p)`. By default the model's own, or else uniform.
+        grid, points: Parameter values as for `sweep`, which give the first axes of the result.
+    """
+    settings = read_settings(model, params, grid, points, "posterior")
+    if player not in range(len(agents := model.problem.agents)) or agents[player].given.beliefs is None:
+        raise ModelError(f"There is no player {player!r} with `beliefs`.")
+    learner, key = Learner.of(agents[player], prior, particles), read_key(key)
+    rows, batch = _read_rows(learner, actions, outcomes, settings.params(0))
+    each = [
+        _of_one(settings, learner, take(rows, at), settings.params(k), key)
+        for k in range(settings.size)
+        for at in np.ndindex(batch)
+    ]
+    return Posterior(*jax.tree.map(lambda *x: np.stack(x).reshape(settings.shape + batch + x[0].shape), *each))
