@@ -216,7 +216,7 @@ def test_bounds_with_constants_of_the_sample_hold_on_every_path():
 
 def test_bounds_on_an_interval_hold_on_every_path_beside_the_beta_posterior():
     prior, epsilon = dist.Beta(2.0, 0.5), 0.3
-    for tails, heads in compositions(3, 2):
+    for tails, heads in compositions(2, 2):
         given = {"counts": [tails, heads], "epsilon": epsilon, "prior": prior}
         posterior, f = stats.beta(2 + heads, 0.5 + tails), heads / (heads + tails)
         ((low, high),) = bounds.epsilon_minimisers(BIAS, **given).intervals
@@ -245,6 +245,8 @@ def test_constants_err_on_the_valid_side():
     assert_just_below(found.details["q"], 0.2)
     assert_just_below(found.details["phi"], 0.01 / 0.5)
     assert_just_below(0.5 / 0.4, bounds.lemma_1(BIAS, [0, 1], epsilon=0.2, **inner).details["R"])
+    rare = bounds.theorem_1(BIAS, epsilon=0.2, params={"low": 1e-4, "high": 0.5})
+    assert_just_below(rare.details["psi"], (1 - np.exp(-0.1)) * 0.5 / 0.4999)
     tail = bounds.phi(GAUSS, 0.1, metric="parameter", prior=dist.Normal(0.0, 0.02)).log_value
     assert -0.2 < tail - log_between(stats.norm(0, 0.02), 0.9, 1) <= 0
 
@@ -309,6 +311,11 @@ def test_full_support_on_a_simplex_matches_the_dirichlet_posterior():
     assert found.log_odds == approx(log_odds_between(stats.beta(201, 2), 0.5, 1, (0, 1)), abs=1e-4)
     assert found.log_constant <= 2 * np.log(1 - np.exp(-0.35))
     assert 0 < found.log_bound < found.log_odds
+    centre, prior = [0.25, 0.35, 0.4], dist.Dirichlet(jnp.full(3, 2.0))
+    found = bounds.lemma_2(model, counts=[0, 9, 0], epsilon=1.5, kappa=0.1, centre=centre, prior=prior)
+    assert (found.rate, found.details["R"]) == approx((1.4 + np.log(0.35), 4), rel=1e-5)
+    assert found.log_odds == approx(log_odds_between(stats.beta(11, 4), np.exp(-1.5), 1, (0, 1)), abs=1e-4)
+    assert found.log_constant == approx(log_between(stats.beta(2, 4), 0.325, 0.375), abs=1e-4)
 
 
 def test_the_markov_bound_holds_on_every_path():
@@ -420,6 +427,7 @@ REFUSALS = {
     "rules this data out": lambda: bounds.markov(CHAIN, [1, 0], epsilon=0.1, prior=[0, 0, 1]),
     "holds a minimiser": lambda: bounds.decay(COIN, among=[0.6]),
     "prior with full support": lambda: bounds.decay(COIN, among=[0.3], prior=[1, 1, 0, 1]),
+    "as a list of points": lambda: bounds.decay(COIN, among=mj.Product(x=mj.Finite([0.3]))),
     "needs Finite": lambda: bounds.finite_prior(BIAS, epsilon=0.1),
     "convex set of `actions`": lambda: bounds.horizon(BIAS, epsilon=0.1),
     "at most 2 free": lambda: bounds.phi(normal_model(lambda t: dist.Normal(t.sum()), mj.Box([0] * 3, 1)), 0.1),

@@ -119,7 +119,7 @@ class Family:
     def theta(self, x: Points) -> PyTree:
         """The user's point for the first row."""
         point = self.compiled("point", lambda: self.side.point)
-        return jax.device_get(point(self.unit(x)[0], self.p))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[()], point(self.unit(x)[0], self.p))
 
     def flat(self, x: Points) -> Float[np.ndarray, "point entry"]:
         """Points as vectors, between which distance is Euclidean."""

@@ -104,17 +104,19 @@ def masses(weight: Function, margin: Function | None, dim: int) -> Masses:
     if dim == 1:
         panels, lost = _on_lines(weight, margin, WHOLE, dim), None
     else:
-        seen: list[tuple[Values, Sides]] = []
+        inner_errors: dict[tuple[float, float], Sides] = {}  # By the ends of the panel.
 
         def f(_: Lines, x: np.ndarray) -> np.ndarray:
             inner = _on_lines(weight, margin, x.reshape(-1, 1), dim)
-            seen.append((np.repeat(np.ptp(x, axis=1), x.shape[1]), _by_line(inner.line, inner.log_error)))
+            errors = _by_line(inner.line, inner.log_error).reshape(*x.shape, 2)
+            errors = np.logaddexp.reduce(errors + np.log(np.outer(np.ptp(x, axis=1), _FINE))[..., None], axis=1)
+            inner_errors.update(zip(zip(x[:, 0], x[:, -1], strict=True), errors, strict=True))
             return _by_line(inner.line, inner.log_mass).reshape(*x.shape, 2)
 
         # A small set, or a small hole in it, could lie between the first lines.
         turns = [] if margin is None else [highest(g, dim)[0][0, 0] for g in (margin, lambda x: -margin(x))]
         panels = _refine(f, 1, (np.zeros(len(turns), int), np.array(turns)), dim, _TOLERANCE[dim])
-        lost = np.vstack([errors + np.log(widths)[:, None] for widths, errors in seen]).max(0)
+        lost = np.logaddexp.reduce([inner_errors[ends] for ends in zip(panels.low, panels.high, strict=True)])
     total, error = (_by_line(panels.line, logs)[0] for logs in (panels.log_mass, panels.log_error))
     error = error if lost is None else np.logaddexp(error, lost)
     return Masses(float(total[0]), float(total[1]), float(np.exp(error - np.nan_to_num(total, neginf=0)).sum()))

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, PyTree
 
 from ...numerics.errors import ModelError
 from ...problem.model import Model
 from .family import Family
-from .positivity import euclidean, least_ball, least_probability, likelihood_loss, total_variation
+from .positivity import euclidean, least_ball, least_probability, likelihood_loss, resolved_ball, total_variation
 from .results import Bound, Phi, exact, listing
 from .sample import Sample, Setting, all_events, needed, number, read
 from .search import WHOLE, Function, crossings
@@ -62,7 +61,7 @@ def epsilon_minimisers(model: Model, outcomes: Any = None, *, epsilon: float, **
     elif family.domain.is_interval:
         extra = {"intervals": _pieces(family, margin)}
     divergence = max(-top - entropy(sample), 0.0) if sample.events.outcomes.dtype.kind == "i" else None
-    return Minimisers(jax.device_get(family.theta(x)), found.inside - found.outside, divergence, **extra)
+    return Minimisers(family.theta(x), found.inside - found.outside, divergence, **extra)
 
 
 def phi(
@@ -102,18 +101,19 @@ def theorem_1(
     """Odds of the epsilon-minimisers >= A exp(alpha epsilon t), for finitely many outcomes.
 
     With q the least positive probability, A is phi(min(q/2, (1 - alpha) epsilon) q/2), or if `sharp`
-    phi((1 - alpha) epsilon q). Where q is 0 the paper gives no formula, and A is psi((1 - alpha) epsilon).
+    phi((1 - alpha) epsilon q). Where q is 0, for which the paper has no formula, or that ball is too small to measure,
+    A is psi((1 - alpha) epsilon).
     """
     epsilon, alpha = number("epsilon", epsilon, below=1), number("alpha", alpha, below=1)
     family, sample = read(model, outcomes, setting)
     remedy = "Use `lemma_2` or `proposition_2`." if family.dim else "Use `finite_prior`."
     events, slack = all_events(family, "Theorem 1", remedy), (1 - alpha) * epsilon
     metric = total_variation(family, events)
-    if (q := least_probability(family, metric)) > 0:
-        ball = least_ball(family, metric, slack * q if sharp else min(q / 2, slack) * q / 2)
-    else:
-        ball = least_ball(family, likelihood_loss(family, events), slack)
-    details = {"q": q, **ball.details("phi" if q > 0 else "psi")}
+    q, name = least_probability(family, metric), "phi"
+    ball = resolved_ball(family, metric, slack * q if sharp else min(q / 2, slack) * q / 2) if q > 0 else None
+    if ball is None or ball.log_value == -np.inf:
+        ball, name = least_ball(family, likelihood_loss(family, events), slack), "psi"
+    details = {"q": q, **ball.details(name)}
     return of_minimisers("Theorem 1", sample, epsilon, ball.log_value, alpha * epsilon, details)
 
 

@@ -19,7 +19,7 @@ from .search import Points, Values
 Grid = Float[np.ndarray, "*cells"]
 
 CELLS = {1: (2**16, 2**20), 2: (256, 1024, 2048)}  # On each axis, from the first grid to the finest.
-_WIDE_ENOUGH = {1: 64, 2: 4}  # Cells across the narrowest ball.
+_FAR_ENOUGH = {1: 64, 2: 4}  # Cells from the centre to the edge of the smallest ball.
 _MOST_ENTRIES = 2**24
 _MOST_PAIRS = 10**9
 
@@ -100,20 +100,20 @@ def _log_sums(logs: Grid, start: np.ndarray, stop: np.ndarray) -> Grid:
     return total
 
 
-def _on_cells(family: Family, metric: Metric, radius: float, cells: int) -> tuple[float, int]:
-    """The least log probability of a ball, and the fewest cells across one."""
+def _on_cells(family: Family, metric: Metric, radius: float, cells: int) -> tuple[float, float]:
+    """The least log probability of a ball, and the least radius of one in cells."""
     dim, whole = family.dim, family.normaliser
     density, features = on_grid(family.log_prior, dim, cells), on_grid(metric.features, dim, cells)
     logs = corners(density, dim, np.minimum) - dim * np.log(cells) - whole.total - whole.error - 1e-12
-    narrowest = cells
+    used, dearest = corners(density, dim, np.maximum) > -np.inf, radius / dim / cells
     for axis in range(dim):
         line = np.moveaxis(features, axis, 0)
         steps = metric.distance(line[:-1], line[1:]), metric.distance(line[1:], line[:-1])
         onward, back = (step.reshape(cells, -1).max(1) for step in steps)
         start, stop = _windows(onward, back, radius / dim)
         logs = np.moveaxis(_log_sums(np.moveaxis(logs, axis, 0), start, stop), 0, axis)
-        narrowest = min(narrowest, int((stop - start).min()))
-    return float(logs[corners(density, dim, np.maximum) > -np.inf].min()), narrowest
+        dearest = np.minimum(onward, back)[np.moveaxis(used, axis, 0).reshape(cells, -1).any(1)].max(initial=dearest)
+    return float(logs[used].min()), float(radius / dim / dearest)
 
 
 def _on_atoms(family: Family, metric: Metric, radius: float) -> float:
@@ -126,16 +126,22 @@ def _on_atoms(family: Family, metric: Metric, radius: float) -> float:
     return float(least)
 
 
-def least_ball(family: Family, metric: Metric, radius: float) -> Phi:
+def resolved_ball(family: Family, metric: Metric, radius: float) -> Phi:
+    """The value is 0 if the ball is too small for the finest grid."""
     if not family.dim:
         return Phi(_on_atoms(family, metric, radius), radius, None)
-    found = Phi(-np.inf, radius, None)
-    for cells in grids(family, metric.features(family.middle).size):
-        log_value, narrowest = _on_cells(family, metric, radius, cells)
-        found = Phi(log_value, radius, cells)
-        if log_value > -np.inf and narrowest >= _WIDE_ENOUGH[family.dim]:
+    tried, log_value = grids(family, metric.features(family.middle).size), -np.inf
+    for cells in tried:
+        log_value, reach = _on_cells(family, metric, radius, cells)
+        if log_value > -np.inf and reach >= _FAR_ENOUGH[family.dim]:
+            return Phi(log_value, radius, cells)
+        if reach * tried[-1] < cells:
             break
-    if found.log_value == -np.inf:
+    return Phi(log_value, radius, tried[-1])
+
+
+def least_ball(family: Family, metric: Metric, radius: float) -> Phi:
+    if (found := resolved_ball(family, metric, radius)).log_value == -np.inf:
         raise ModelError(
             f"With {found.cells:,} cells on each axis of `beliefs`, some ball of radius {radius:.3g} holds no whole "
             "cell of the prior, so no constant can be vouched for. Raise `epsilon`, or narrow `beliefs`."

@@ -1,5 +1,6 @@
 """The user's data, as distinct events with their frequencies, and the likelihood that each belief gives it."""
 
+import reprlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypedDict
@@ -89,9 +90,7 @@ def numbers(name: str, given: Any, whole: bool) -> np.ndarray:
     try:
         values = np.asarray(given, float)
     except (TypeError, ValueError) as error:
-        raise ModelError(
-            f"`{name}` must be numbers, in an array or a list, but is a {type(given).__name__}."
-        ) from error
+        raise ModelError(f"`{name}` must be numbers, in an array or a list, but is {reprlib.repr(given)}.") from error
     if not np.isfinite(values).all():
         raise ModelError(f"`{name}` holds a NaN or an infinity. Drop missing observations first.")
     if whole and (values != np.round(values)).any():

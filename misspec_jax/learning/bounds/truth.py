@@ -145,6 +145,8 @@ def _membership(family: Family, among: Any) -> Function:
         return lambda x: np.max([part(x) for part in parts], axis=0)
     if isinstance(among, Finite):
         among = jax.vmap(lambda u: among.point(u, family.p))(among.domain(family.p).grid(0))
+    if isinstance(among, Space) and not among.domain(family.p).is_box:
+        raise ModelError("Give `among` as a list of points, as intervals or boxes, or as a test.")
     if not (isinstance(among, Space) or callable(among)):
         if family.dim:
             raise ModelError("Single points have no probability among continuous `beliefs`. Give `among` as a space.")
@@ -173,9 +175,8 @@ def decay(model: Model, outcomes: Any = None, *, among: Any, **setting: Unpack[S
     full = charged(family, CELLS[family.dim][0]).all() if family.dim else len(family.atoms) == family.domain.levels[0]
     if not full:
         raise ModelError("Proposition 2.1 needs a prior with full support. Narrow `beliefs` to the prior's support.")
-    excess, _ = _excess(family)
-    action = None if model.actions is None else family.action
-    rate = kl_gap(model, among, action, params=setting.get("params"))
+    inside, (excess, _) = _membership(family, among), _excess(family)
+    rate = kl_gap(model, among, None if model.actions is None else family.action, params=setting.get("params"))
     if not 0 < rate < np.inf:
         cause = "holds a minimiser of the KL divergence" if rate == 0 else "is empty, or the truth rules all of it out"
         raise ModelError(f"Proposition 2.1 needs a set with a positive and finite gap, but `among` {cause}.")
@@ -183,7 +184,7 @@ def decay(model: Model, outcomes: Any = None, *, among: Any, **setting: Unpack[S
     def near(x: Points) -> Values:
         return rate / 2 - excess(x)
 
-    inside, constant = _membership(family, among), -family.log_share(near)
+    constant = -family.log_share(near)
     if sample is None:
         return Decay(rate, constant)
     deviation, found = _deviation(sample, near, inside, rate / 2), sample.posterior(inside)
