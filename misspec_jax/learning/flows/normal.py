@@ -21,7 +21,7 @@ from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture
 from ...problem.model import Model
 from .histories import Vector
-from .normal_field import Motion, Pairs, Transform, bounds, motion, require_normal, signal
+from .normal_field import Motion, Pairs, Transform, bounds, motion, require_normal, require_normal_outcomes, signal
 from .results import Basins, overall, search_notes
 from .settings import check_effort, count_starts
 
@@ -154,6 +154,8 @@ class _System:
             near = [k for k, (goal, sizes) in enumerate(goals) if (np.abs(state - goal) < _NEAR * sizes).all()]
             if near:
                 end = near[0]
+            elif not self.is_valid(state):
+                note = "the precision became singular, as the actions played do not identify the belief"
             elif not np.isfinite(at.velocity).all():
                 note = "the field is not finite there"
             elif (np.abs(at.velocity) < 1e-4 * _NEAR * self.sizes(state)).all():
@@ -244,10 +246,11 @@ def normal_flow(
         starts: A list of states, or how many to spread over the means.
         horizon, steps: The time and the number of steps after which a path is reported as not settled.
     """
-    checked_params(model, params)
+    p = checked_params(model, params)
     check_effort(horizon, steps)
     count = count_starts(starts)
     _require_smooth(model.problem)
+    require_normal_outcomes(model.problem, p)
     if transform is not None and not callable(transform):
         raise ModelError(f"`transform` must be a function of the belief, such as jnp.square, not {transform!r}.")
     system = _System(site_of(model, params, starts), transform)

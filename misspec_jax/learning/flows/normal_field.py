@@ -164,6 +164,13 @@ def _survey(problem: Problem, transform: Transform, p: Params, actions: Array, b
     return monotone, *jax.vmap(at_action)(actions)
 
 
+def require_normal_outcomes(problem: Problem, p: Params) -> None:
+    """This needs a trace alone, so it comes before anything is compiled."""
+    agent = problem.agents[0]
+    anywhere = [np.zeros(side.domain.dim) for side in (agent.beliefs, agent.actions)]
+    jax.eval_shape(lambda t, u, p: _perceived(problem, p, t, agent.action([u], p)), *anywhere, p)
+
+
 def require_normal(site: Site, transform: Transform) -> Pairs:
     """Refuse a model whose posterior is not normal in x. Otherwise, the entries of its precision that are not 0."""
     actions, beliefs = site.problem.agents[0].actions.domain, site.problem.domains[1]

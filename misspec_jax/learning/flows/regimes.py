@@ -88,20 +88,22 @@ def balance(land: Landscape, state: Profile, regime: Profile) -> View:
     if not start.slides:
         return start
     ends = np.cumsum([len(picks) - 1 for picks in start.picks])[:-1]
+    unsure = any(len(picks) > 1 for picks in start.picks[land.seats :])
 
     def at(free: Vector) -> tuple[View, Vector]:
         weights = [np.append(1 - part.sum(), part) for part in np.split(free, ends)]
-        view = look(land, state, tuple(map(Mixture, (x.atoms for x in start.regime), weights)))
+        mixed = tuple(map(Mixture, (x.atoms for x in start.regime), weights))
+        view = look(land, state, mixed) if unsure else start._replace(regime=mixed, target=land.played(mixed))
         return view, _imbalance(land, view)
 
     free, view, gaps = np.concatenate([x.weights[1:] for x in regime]), start, _imbalance(land, start)
     for _ in range(20):
-        if np.abs(gaps).max() < _BALANCED:
+        if np.abs(gaps).max() < _BALANCED * max(1, np.abs(free).max()):
             return view
         shifts = np.diag(np.where(free > 0.5, -1e-4, 1e-4))
         slopes = np.column_stack([(at(free + shift)[1] - gaps) / shift.sum() for shift in shifts])
         step = np.linalg.lstsq(slopes, -gaps, rcond=1e-7)[0]
-        step /= max(1, np.abs(step).max())
+        step /= max(1, np.abs(step).max() / (1 if unsure else 100))  # Rates are linear in the weights of actions.
         for trial in (free + step, free + step / 4, free + step / 16):
             if np.linalg.norm((found := at(trial))[1]) < 0.99 * np.linalg.norm(gaps):
                 free, (view, gaps) = trial, found

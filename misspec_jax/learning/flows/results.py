@@ -156,11 +156,19 @@ class Flow(Basins):
         return (*(x for x in self.rest_points if x.stability == Stability.STABLE), *self.cycles)
 
     @property
+    def _has_strays(self) -> bool:
+        """Whether a path rests where `solve` found neither an equilibrium nor a continuum."""
+        unlisted = any(rest.equilibrium is None for rest in self.rest_points)
+        return unlisted and self.equilibria is not None and all(x.isolated for x in self.equilibria)
+
+    @property
     def status(self) -> Status:
         """INCOMPLETE if a path is not settled, and DEGENERATE if ties left one a choice."""
-        return overall(self.equilibria, bool((self.ends >= 0).all()), all(path.unique for path in self.paths))
+        settled = bool((self.ends >= 0).all()) and not self._has_strays
+        return overall(self.equilibria, settled, all(path.unique for path in self.paths))
 
     def __repr__(self) -> str:
         tied = sum(not path.unique for path in self.paths)
         notes = [f"Ties left {_count(tied, 'path')} a choice, so other solutions may end elsewhere."] * bool(tied)
+        notes += ["A path stopped where `solve` lists no equilibrium. It may only be very slow."] * self._has_strays
         return self._text("Flow of action frequencies", self.status, notes + search_notes(self.equilibria))

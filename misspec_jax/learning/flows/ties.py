@@ -84,9 +84,10 @@ def _lasts(land: Landscape, view: View, tolerance: float) -> bool:
     return True
 
 
-def _change_of_belief(land: Landscape, view: View, old: View | None) -> float:
+def _upheaval(land: Landscape, view: View, old: View | None) -> float:
+    """The change of belief; at the start, whether the path moves at all."""
     if old is None:
-        return 0
+        return distance(land.histories.place(view.target), land.histories.place(view.state)) > TIE
     return sum(
         distance(*(np.bincount(options.nearest(x.atoms), x.weights, len(options.values)) for x in pair))
         for options, *pair in list(zip(view.options, view.regime, old.regime, strict=True))[land.seats :]
@@ -118,6 +119,6 @@ def resolve(land: Landscape, state: Profile, old: View | None = None) -> tuple[V
     found = [view for view in found if old is None or view.key != old.key] or found
     if not found:
         raise Stuck("no way out of a tie was found")
-    best = min(found, key=lambda x: (round(_change_of_belief(land, x, old), 6), sum(map(len, x.picks))))
+    best = min(found, key=lambda x: (round(_upheaval(land, x, old), 6), sum(map(len, x.picks))))
     place = land.histories.place
     return best, all(distance(place(view.target), place(best.target)) < 1e-6 for view in found)

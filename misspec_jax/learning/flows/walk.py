@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from ...numerics.ascent import room
 from ...problem.mixtures import Profile
 from .histories import Vector, distance
 from .limits import Knot, closed_at, spiral
 from .options import Landscape, Stuck
-from .regimes import View, balance
+from .regimes import View, balance, look
 from .ties import resolve
 
 _AT_REST = 1e-7  # A speed.
@@ -65,10 +66,16 @@ class Walker:
         def after(share: float, played: Profile, guess: View) -> View:
             return balance(self.land, self.blend([1, share * growth], [start.state, played]), guess.regime)
 
+        def keeps(view: View) -> bool:
+            return distance(self.place(view.target), self.place(start.target)) == 0
+
         if self.is_piecewise and not start.slides:
             return Step(growth, after(1, start.target, start), start.target, 0)
-        stages = [start]
-        for share in (0.5, 0.5, 1):
+        stages = [start, after(0.5, start.target, start)]
+        # Along a flat tie, `balance` leaves the weights exactly as they were.
+        if self.is_piecewise and keeps(stages[1]) and keeps(end := after(1, start.target, start)):
+            return Step(growth, end, start.target, 0)
+        for share in (0.5, 1):
             stages.append(after(share, stages[-1].target, stages[-1]))
         played = self.blend([1, 2, 2, 1], [stage.target for stage in stages])
         end = after(1, played, stages[-1])
@@ -126,15 +133,24 @@ class Walker:
             return growth / 8
         # An error that is not small beside the motion would keep a stiff path from coming to rest.
         allowed = min(_TOLERANCE, 1e-3 * speed * growth + 1e-11)
+        if growth > 1e-4 and walk.unique and not self.is_piecewise and _bounds_met(step.view) != _bounds_met(now.view):
+            return growth / 4  # The error estimate does not hold across a kink.
         if step.error <= allowed:
             self._record(walk, *self._cut(now.view, step))
         return growth * min(max(0.85 * (allowed / (step.error + 1e-300)) ** 0.25, 0.1), 5)
 
+    def _switches_late(self, view: View) -> bool:
+        """Whether the regime breaks down yet nearer to its target, as when that action tells very little."""
+        if not self.is_piecewise or view.slides or self._speed(view) < 1e-12:
+            return False
+        nearer = look(self.land, self.blend([1e-12 / self._speed(view), 1], [view.state, view.target]), view.regime)
+        return bool((nearer.margins() < np.minimum(view.margins(), 0) - _NOISE).any())
+
     def _has_ended(self, walk: Walk) -> bool:
         now, last = walk.knots[-1], len(walk.knots) - 1
         switched = walk.switches[-1:] == [last]
-        if self._speed(now.view) < _AT_REST * (10 if switched else 1):
-            walk.rest, walk.arrival = now.view.state, now.time if switched or not last else math.inf
+        if self._speed(now.view) < _AT_REST * (10 if switched else 1) and not self._switches_late(now.view):
+            walk.rest, walk.arrival = now.view.target, now.time if switched or not last else math.inf
             walk.unique &= bool(last) or not _leaves_a_choice(now.view)
             return True
         if walk.marks[-1:] == [last]:
@@ -172,6 +188,15 @@ class Walker:
         except Stuck as reason:
             walk.note = str(reason)
             return walk
+
+
+def _bounds_met(view: View) -> list[int]:
+    """For each choice from a continuous space, how many of its coordinates are on a bound."""
+    return [
+        int((room(x.atoms) < 1e-9).sum())
+        for x, each in zip(view.regime, view.options, strict=True)
+        if not each.is_finite
+    ]
 
 
 def _leaves_a_choice(view: View) -> bool:
