@@ -2,38 +2,19 @@
 
 import os
 import resource
-import statistics
 import subprocess
 import sys
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq, minimize
+from timing import report, timed
 
 import misspec_jax as mj
 
 FOLD = 0.1545701420095339
-
-
-def timed(runs, rounds=7):
-    """For each function its first time, its median time and its result. They take turns."""
-    times, results = {name: [] for name in runs}, {}
-    for _ in range(rounds + 1):
-        for name, run in runs.items():
-            start = time.perf_counter()
-            results[name] = jax.block_until_ready(run())
-            times[name].append(time.perf_counter() - start)
-    return {name: (own[0], statistics.median(own[1:]), results[name]) for name, own in times.items()}
-
-
-def report(title, timings):
-    print(title)
-    ours = next(iter(timings.values()))[1]
-    for name, (first, warm, _) in timings.items():
-        print(f"  {name:48} first {first:7.2f} s   warm {warm * 1e3:9.2f} ms   {warm / ours:8.2f} times ours")
 
 
 def news(size):

@@ -17,7 +17,9 @@ from .equilibrium.check import Check, check
 from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
+from .learning import bounds
 from .learning.cloud import Learned
+from .learning.flows import Flow, NormalFlow, flow, normal_flow
 from .learning.forward import Policy, policy
 from .learning.posterior import Posterior, posterior
 from .learning.simulate import simulate
@@ -48,6 +50,7 @@ __all__ = [
     "Equilibrium",
     "Event",
     "Finite",
+    "Flow",
     "FoldCurve",
     "Game",
     "GameEquilibrium",
@@ -56,6 +59,7 @@ __all__ = [
     "Logit",
     "Model",
     "ModelError",
+    "NormalFlow",
     "Player",
     "Policy",
     "PositiveDefinite",
@@ -76,10 +80,12 @@ __all__ = [
     "Welfare",
     "argmax",
     "belief_stability",
+    "bounds",
     "calibrate",
     "check",
     "compare",
     "expect",
+    "flow",
     "generalized_equilibria",
     "is_generalized_equilibrium",
     "is_positively_attractive",
@@ -91,6 +97,7 @@ __all__ = [
     "kl_dominates",
     "kl_gap",
     "models",
+    "normal_flow",
     "policy",
     "posterior",
     "pseudo_true",

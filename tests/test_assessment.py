@@ -126,7 +126,7 @@ def test_double_misspecification_has_the_same_equilibria():
 def test_a_market_with_its_own_prior_and_the_voters_payoff():
     model = mj.models.assessment(lambda_A=0, misperception=-0.1, market_misperception=0.05, ability=3.0)
     (found,) = mj.solve(model)
-    h, seen = float(found.action), model.outcomes(found)
+    h, seen = float(found.action), model.outcomes(found, {})
     assert_close(seen["market_belief"], np.sqrt(1.5**2 - 0.05 * 1.5 / h))
     assert_close(seen["voter_payoff"], -0.05 - 0.4 * h * (seen["market_belief"] ** 2 - 1.5**2) / 1.5)
 
@@ -204,7 +204,7 @@ def test_primitives_of_ones_own():
 
     belief = brentq(misfit, 1.5, 2.5, xtol=1e-15)
     (found,) = assert_solves(model, [best(belief)])
-    assert_close(model.outcomes(found)["reward"], -0.1 + effort(best(belief), belief))
+    assert_close(model.outcomes(found, {})["reward"], -0.1 + effort(best(belief), belief))
     holds = model.assumptions()["holds"]
     assert list(holds.index[~holds]) == ["3(ii)", "4(i)", "4(ii)", "5"]
 

@@ -167,3 +167,11 @@ def test_concepts_refuse_models_outside_their_definition():
     with pytest.raises(mj.ModelError, match="Give an `action`"):
         mj.pseudo_true(safe_arm())
     assert column(mj.solve(game), "stability").tolist() == [1, -1, 1]
+
+
+def test_the_gap_of_a_product_of_finite_sets():
+    def grid(first, second):
+        return mj.Product(x=mj.Finite(first), y=mj.Finite(second))
+
+    model = mj.Model(divergence=lambda t, a, p: t["x"] + 10 * t["y"], beliefs=grid([0, 1, 2], [0, 1, 2]))
+    assert mj.kl_gap(model, grid([2, 1], [2, 1])) == 11

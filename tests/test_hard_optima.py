@@ -113,3 +113,12 @@ def test_tangency_is_settled_and_has_no_derivative():
     assert_close(column(found, "action"), [-1.5, -1], 1e-6)
     slopes = [jax.grad(lambda x, i=i: mj.solve(model, {"bias": x})[i].action)(0.5) for i in range(3)]
     np.testing.assert_array_equal(slopes, [0, np.nan, np.nan])
+
+
+def test_exogenous_data_whose_fit_is_not_convex():
+    model = mj.Model(
+        truth=lambda a, p: dist.StudentT(5.0, 1.0),
+        perceived=lambda t, a, p: dist.Normal(1 / t, 1.0),
+        beliefs=mj.Interval(0.5, 2),
+    )
+    assert_close(column(mj.solve(model), "belief"), [1.0])

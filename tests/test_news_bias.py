@@ -140,11 +140,13 @@ def test_thousands_of_sources_in_very_different_units():
 
 def test_hostile_media_false_polarization_and_fact_checking():
     model = mj.models.news_bias()
-    seen, effects = model.outcomes(mj.solve(model)[0]), model.fact_checking()
+    seen, effects = model.outcomes(mj.solve(model)[0], {}), model.fact_checking()
     assert_close(seen["hostility"], [0.5, 1, 3, 7 / 9, 7 / 9])
     assert_close(seen["false_polarization"], (-1 - 3 - 7 / 9) / 3 - (-0.5 - 7 / 9) / 2)
     assert_close(effects.loc["precision[left_blog]"], [1 / 8.75**2, 0])
     assert effects.loc["precision[own]", "welfare"] < 0
+    harmless = mj.calibrate(model, {"misperception[left_channel]": (-3, 3)}, targets={"welfare": -1 / 8.75 - 1 / 9})
+    assert_close(harmless.params["misperception"], [0.5, -1, -3], 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +166,7 @@ def test_patterns_of_misperception(pattern, errors):
 @pytest.mark.parametrize("errors", [{}, {"a": 1.0, "b": -3.0}])
 def test_no_source_or_every_source_is_misspecified(errors):
     model = mj.models.news_bias(sources=["a", "b"], misperception=errors)
-    assert_close(model.outcomes(mj.solve(model)[0])["action_shift"], 2 / 3 * bool(errors))
+    assert_close(model.outcomes(mj.solve(model)[0], {})["action_shift"], 2 / 3 * bool(errors))
 
 
 @pytest.mark.parametrize(

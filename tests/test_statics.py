@@ -151,3 +151,13 @@ def test_calibrate_finds_an_optimum_on_a_corner():
 def test_bad_input(call, message):
     with pytest.raises(mj.ModelError, match=message):
         call()
+
+
+def test_a_nested_argmax_that_just_meets_its_bound_has_no_derivative():
+    def follower(wage):
+        return mj.argmax(lambda z: wage * z - z**2 / 2, mj.Interval(0, 1))
+
+    model = reduced(follow, lambda t, a, p: t - p["x"] - follower(a) / 2, mj.Interval(-5, 5), mj.Interval(-9, 9), x=0.5)
+    values = [0.5 - 1e-6, 0.5, 0.5 + 1e-6]
+    assert_close([mj.statics(model, {"x": x}, of="action").derivatives.iloc[0, 0] for x in values], [2, np.nan, 1])
+    assert_close(mj.sweep(model, grid={"x": values}, derivatives="x").d_action[:, 0, 0], [2, np.nan, 1])

@@ -63,6 +63,34 @@ def test_a_loop_born_inside_the_range():
     assert verdicts(diagram) == [[1], [-1], [1]]
 
 
+def test_close_branch_points_and_branches_that_only_touch():
+    model = roots_of(
+        lambda a, p: a * (p["c"][0] + p["c"][1] * p["m"] ** 2 - p["c"][2] * a - p["c"][3] * a**2),
+        -0.5,
+        m=0.0,
+        c=[0.0, 0, 0, 1],
+    )
+    for width in (0.05, 0.01):
+        diagram = mj.trace(model, "m", (-1, 1), {"c": [width**2, -1, 0, 1]})
+        assert_events(diagram, ("branch_point", -width), ("branch_point", width))
+        assert [x.branches for x in diagram.events] == [(0, 1, 2)] * 2 and len(diagram.branches) == 3
+    diagram = mj.trace(model, "m", (-1, 1.3), {"c": [0, 1, 1, 0]})
+    assert_events(diagram, ("branch_point", 0))
+    assert_close([np.ptp(branch.values) for branch in diagram.branches], [2.3] * 3)
+
+
+def test_thirteen_branches_of_a_symmetric_game_meet_at_one_point():
+    def player(i):
+        return mj.Player(
+            utility=lambda _, a, p: a[i] * jnp.tanh(p["b"] * (sum(a) - a[i]) / 2) - a[i] ** 2 / 2,
+            actions=mj.Interval(-2, 2),
+        )
+
+    diagram = mj.trace(mj.Game([player(i) for i in range(3)], params={"b": 0.0}), "b", (-4, 0), seeds=8)
+    assert_events(diagram, ("branch_point", -2))
+    assert diagram.events[0].branches == tuple(range(13))
+
+
 def test_curved_branches_that_cross():
     model = roots_of(lambda a, p: (a - jnp.sin(p["m"])) * (p["m"] - 0.3 - a + jnp.sin(p["m"])), -1.5, m=0.0)
     assert_events(mj.trace(model, "m", (0, 0.6)), ("branch_point", 0.3))

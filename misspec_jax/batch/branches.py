@@ -27,6 +27,8 @@ def read_branch_axis(model: Solvable, points: Points, name: Any) -> Axis:
         raise ModelError("`branches` needs a `grid`, and must be True or the name of a scalar parameter in it.")
     if (lines := points.size // len(values := points.values[name])) > MOST_LINES:
         raise ModelError(f"`branches` traces each of the grid's {lines:,} lines, and the limit is {MOST_LINES:,}.")
+    if values.min() == values.max():
+        raise ModelError(f"`branches` needs at least two values of {name!r}.")
     return read_axis(model, name, (values.min(), values.max()))
 
 

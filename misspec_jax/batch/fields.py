@@ -40,6 +40,10 @@ class Fields(Report):
     wrt: tuple[str, ...]
     profiles: bool = False  # Whether to add what places each on a branch, under names that start with a space.
 
+    @property
+    def differentiates(self) -> bool:
+        return bool(self.wrt)
+
     def _slopes(
         self, problem: Problem, setting: Care, found: Players, anchor: Anchor, p: Params
     ) -> list[dict[str, Any]]:

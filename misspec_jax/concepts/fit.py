@@ -97,8 +97,10 @@ def _best_in(fits: BestFits, part: Any) -> float:
     def is_member(t: Array) -> Array:
         theta = agent.beliefs.point(t, p)
         with blame("among"):
-            inside: Any = part(theta) if callable(part) else jnp.abs(part.coordinates(theta, p) - 0.5) <= 0.5 + 1e-12
-            return jnp.all(inside)
+            if callable(part):
+                return jnp.all(part(theta))
+            nearest = beliefs.flatten(part.point(part.domain(p).clip(part.coordinates(theta, p)), p))
+            return jnp.allclose(nearest, beliefs.flatten(theta), rtol=1e-12, atol=1e-12 * jnp.abs(nearest).max())
 
     def best(f: Any, over: Any, resolution: int = FINE_GRID) -> float:
         with care(Care(fits.site.plan.level, audit=False)):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from ..numerics.control import care
 from ..numerics.domain import EDGE
 from ..numerics.linear import Matrix, finite, invert, restrict, roundness, shortest_step, value_and_jacobian
 from ..numerics.spaces import Params
@@ -117,7 +118,7 @@ def _is_two_sided(
 
     response = inverse @ jnp.where(loose, jax.jvp(residual, (0.0,), (1.0,))[1], 0)
     stays = (jnp.abs(response) < 1e-9).all(where=weak)
-    if problem.roughness <= SMOOTH:
+    if problem.roughness <= SMOOTH and "argmax" not in problem.marks:
         return stays
     nudge = jnp.where(local.movable, np.random.default_rng(1).uniform(0.5, 1.5, layout.size), 0)
 
@@ -125,11 +126,21 @@ def _is_two_sided(
         """After following the parameters by `by[0]`, and moving off the equilibrium by `by[1]`."""
         return problem.written(layout.move(profile, layout.split(by[0] * response + by[1] * nudge)), shifted(p, by[0]))
 
-    if (branches := switches(written, jnp.zeros(2))) is None:
-        return stays
+    with care(care.value._replace(exposed=True)):
+        if (branches := switches(written, jnp.zeros(2))) is None:
+            return stays
     gaps, slopes = value_and_jacobian(branches, jnp.zeros(2))
     along, across = jnp.abs(slopes).T
     return stays & ~((jnp.abs(gaps) < 1e-11 * across) & (along > 1e-6 * across)).any()
+
+
+def touches_a_nested_bound(problem: Problem, profile: Profile, p: Params) -> Truth | bool:
+    """Whether an `argmax` inside the model is just at a bound, where it takes care to judge the derivatives."""
+    if "argmax" not in problem.marks:
+        return False
+    with care(care.value._replace(exposed=True)):
+        branches = switches(lambda by: problem.written(profile, shifted(p, by)), jnp.zeros(()))
+    return False if branches is None else (jnp.abs(branches(jnp.zeros(()))) < 1e-12).any()
 
 
 def _turns_on_rare_actions(problem: Problem, local: Local, inverse: Matrix, free: Mask) -> Truth | bool:

@@ -13,7 +13,7 @@ from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile, pure, replaced
 from .candidates import canonical
-from .classify import classify
+from .classify import classify, touches_a_nested_bound
 from .conditions import Kinks, find_kinks, linearise
 from .plan import Plan
 from .results import ACTION_FIELDS, BELIEF_FIELDS, Equilibrium, Players
@@ -128,6 +128,8 @@ def examine(problem: Problem, plan: Plan, candidate: Profile, p: Params) -> tupl
         flags |= flag(Flag.DEGENERATE, jnp.array([s.tied & (s.gap <= s.noise) for s in standings[len(seats) :]]))
     flags = flags & ~flag(Flag.UNRESOLVED, ~optimal) | flag(Flag.UNDERFLOW, passed & character.underflows)
     flags |= flag(Flag.UNRESOLVED, ~passed & (plan.hasty | (optimal & (not plan.careful))))
+    if plan.watchful and not plan.careful:
+        flags |= flag(Flag.UNRESOLVED, touches_a_nested_bound(problem, profile, p))
     refutable = _is_refutable(problem, plan, profile, p)
     stability = jnp.where(untied & ~refutable, character.stability, 0)
 

@@ -33,6 +33,7 @@ class Plan:
     atoms: int = 3  # The largest mixture that Newton starts try.
     jumps: bool = False  # Whether this is a game in which a payoff jumps, so that no search can be called complete.
     in_turn: bool = False  # Whether each chooser takes her optimum in turn, which covers everything but ties.
+    watchful: bool = True  # Whether a search that is not careful still looks for one-sided derivatives.
     hasty: bool = False  # Whether Newton steps go unguarded, so that any trouble at all needs a second search.
 
     @property
@@ -93,6 +94,7 @@ def method(problem: Problem, plan: Plan) -> Method:
                 )
             ),
         )
+    sizes = [max(size, 2) for size in sizes]  # The one edge of a single point has two ends.
     # A scan reads a jump of the reply as a mixture, which takes an objective that is linear in it.
     sides = [i for i in (1, 0) if problem.choosers[i].linear or single[1 - i]]
     for i in sorted(sides, key=lambda i: not problem.choosers[i].concave):

@@ -41,15 +41,19 @@ class Running(NamedTuple):
     log_weights: Float[Array, " particle"]
     weights: Float[Array, " particle"]  # The largest is 1.
     total: Array
-    size: Array
     sums: Any  # The log likelihood at the skeleton's probes.
     slips: Any  # At the auditors, what the skeleton has failed to explain.
     history: Any  # The rows so far, if there is no skeleton.
 
+    @property
+    def size(self) -> Array:
+        """The effective sample size. Computed beside the weights, it would have XLA repeat their exponentials."""
+        return self.total**2 / (self.weights * self.weights).sum()
 
-def _weighed(log_weights: Array) -> tuple[Array, Array, Array, Array]:
+
+def _weighed(log_weights: Array) -> tuple[Array, Array, Array]:
     weights = jnp.exp(log_weights - log_weights.max())
-    return log_weights, weights, (total := weights.sum()), total**2 / (weights**2).sum()
+    return log_weights, weights, weights.sum()
 
 
 @dataclass(frozen=True)

@@ -246,11 +246,13 @@ def run_tile(design: Design, fixed: Params, lanes: Lane, times: Int[Array, " tim
         noise = lax.cond(t % BLOCK == 0, lambda: each(Path.noise, t=t), lambda: noise)
         stop = jnp.where(slot < count, jnp.minimum(times[slot], (t // BLOCK + 1) * BLOCK), t)
 
-        def period(inner: Any) -> Any:
-            now = each(Path.period, placed, inner[1], noise, t=inner[0])
-            return inner[0] + 1, now, each(Path.needs, placed, now, t=inner[0] + 1).any()
+        def goes_on(inner: Any) -> Array:
+            return (inner[0] < stop) & ((inner[0] == t) | ~each(Path.needs, placed, inner[1], t=inner[0]).any())
 
-        t, now, _ = lax.while_loop(lambda inner: (inner[0] < stop) & ~inner[2], period, (t, now, jnp.array(False)))
+        def period(inner: Any) -> Any:
+            return inner[0] + 1, each(Path.period, placed, inner[1], noise, t=inner[0])
+
+        t, now = lax.while_loop(goes_on, period, (t, now))
         return t, slot, placed, now, noise, records
 
     with care(Care(design.plan.level, audit=False)):

@@ -57,4 +57,5 @@ def stacked(skeletons: list[Skeleton | None]) -> Skeleton | None:
     known = [x for x in skeletons if x is not None]
     if len(known) < len(skeletons):
         return None
-    return jax.tree.map(lambda *x: np.stack(x), *(x.padded(max(len(y.first) for y in known)) for x in known))
+    rank = max(2, *(len(x.first) for x in known))  # The weight of a lone atom would be taken for 1.
+    return jax.tree.map(lambda *x: np.stack(x), *(x.padded(rank) for x in known))

@@ -45,14 +45,19 @@ class Assessment(Model):
     def _params(self, params: Mapping[str, Any] | None) -> Params:
         return Lookup({name: jnp.asarray(x) for name, x in override(self.params, params).items()})
 
-    def outcomes(self, equilibrium: Equilibrium, p: Mapping[str, Any] | None = None) -> dict[str, Array]:
+    def outcomes(self, equilibrium: Equilibrium, p: Mapping[str, Any] | None) -> dict[str, Array]:
         """The paper's quantities at an equilibrium of the parameters `p`. It serves as `of` in `statics`."""
         return self.problem.program(_outcomes, self.economy)(equilibrium, dict(self._params(p)))
 
     def best_assessment(self, belief: Any, params: Mapping[str, Any] | None = None) -> Array:
         """h(beta), on all of [0, 1]."""
         p = self._params(params)
-        return argmax(lambda h: self.economy.evaluator(jnp.asarray(belief, float), h, p), Interval(0, 1))
+
+        def best(beta: Array) -> Array:
+            return argmax(lambda h: self.economy.evaluator(beta, h, p), Interval(0, 1))
+
+        by_group = p["productivity"].ndim and not self.economy.is_blind
+        return jnp.vectorize(best, signature="(group)->()" if by_group else None)(jnp.asarray(belief, float))
 
     def disparities(
         self, first: Mapping[str, Any], second: Mapping[str, Any], params: Mapping[str, Any] | None = None
@@ -122,6 +127,8 @@ def assessment(
         if given not in known:
             raise unknown(given, known, kind)
     (work, upkeep), own = presets(preset)
+    if "gamma" in params and "gamma" not in {**own, **(extra_params or {})}:
+        raise ModelError('The parameter gamma belongs to preset="power".')
     optional = {name: params[name] for name in ("shares", "market_misperception") if name in params}
     values, shape = _group_params(
         convert(with_defaults(params, **{**_DEFAULTS, **_LIMITS, **own, **optional, **(extra_params or {})}))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
@@ -80,11 +79,11 @@ class _Signals:
         """Bounds that cannot bind, by Cauchy-Schwarz: on the error in a learned bias, a slope and the intercept."""
         errors, state = self.errors, jnp.sqrt(jnp.trace(self.state))
         variances = errors if errors.ndim == 1 else jnp.diag(errors)
-        # The least eigenvalue of the errors' correlation matrix.
-        least = 1 if errors.ndim == 1 else jnp.linalg.eigvalsh(errors / jnp.sqrt(variances[:, None] * variances))[0]
-        sharp = 1 / jnp.sqrt(least * variances)
-        misfit = 1 + jnp.linalg.norm(self.p["misperception"].ravel() * sharp[wrong])
-        intercept = state * (misfit + jnp.linalg.norm(self.p["bias"].ravel() * sharp))
+        # The trace of the inverse correlation matrix bounds its largest eigenvalue, and is smooth.
+        most = 1 if errors.ndim == 1 else (jnp.diag(jnp.linalg.inv(errors)) * variances).sum()
+        misfit = jnp.sqrt(1 + most * (self.p["misperception"].ravel() ** 2 / variances[wrong]).sum())
+        intercept = state * (misfit + jnp.sqrt(1 + most * (self.p["bias"].ravel() ** 2 / variances).sum()))
+        sharp = jnp.sqrt(most / variances)
         return 2 * misfit * jnp.sqrt(variances + (self.factors**2).sum(0)), 2 * state * sharp, 2 * intercept
 
 
@@ -105,7 +104,7 @@ class _Reader:
 
     def _box(self, part: int, shape: tuple[int, ...]) -> Box:
         def end(sign: int, p: Params) -> Array:
-            p = lax.stop_gradient({name: jnp.asarray(x) for name, x in p.items()})
+            p = {name: jnp.asarray(x) for name, x in p.items()}
             reach = _Signals(p).reaches(self.wrong)[part]
             if part == 0:
                 return (p["bias"].ravel() + sign * reach)[self.learned].reshape(shape)
@@ -136,7 +135,7 @@ def _covariance_prior(covariance: Array, p: Params) -> Array:
 class NewsBias(Model):
     reader: _Reader
 
-    def outcomes(self, equilibrium: Equilibrium, p: Mapping[str, Any] | None = None) -> dict[str, Array]:
+    def outcomes(self, equilibrium: Equilibrium, p: Mapping[str, Any] | None) -> dict[str, Array]:
         """The paper's quantities at an equilibrium of the parameters `p`. It serves as `of` in `statics`."""
         p = {name: jnp.asarray(x) for name, x in override(self.params, p).items()}
         bias, (believed, covariance) = p["bias"], self.reader.believed(equilibrium.belief, p)

@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Array, Bool, Float, PyTree
 
-from .ascent import Objective, Scalar, climb_hastily, climb_smooth, value_and_slope
+from .ascent import Objective, Scalar, climb_hastily, climb_smooth, derivatives, value_and_slope
 from .control import batched_like, care, is_traced, once
 from .domain import EDGE, WIDE, Domain, Point
 from .errors import ModelError, require_float64
@@ -49,6 +49,10 @@ def argmax(f: Callable[[PyTree], Scalar], space: Space, single_peaked: bool = Fa
     if domain.is_wide and not domain.is_box:
         raise ModelError(f"Past {WIDE} coordinates, argmax needs a Box or a Product of boxes.")
     u = maximise(objective, domain, single_peaked)
+    if care.value.exposed and domain.is_interval:
+        _, slope, curve = derivatives(objective, inside := u[0] + lax.stop_gradient(domain.inside(u) - u)[0])
+        unbounded = jnp.where(lax.stop_gradient(curve) < 0, inside - slope / curve, 0.5)
+        u += 0 * (jnp.abs(unbounded) + jnp.abs(1 - unbounded))
     settled = lax.stop_gradient(u)
     if not is_traced(settled) and jnp.isnan(settled).any():
         causes = "has a second peak although single_peaked=True, " * single_peaked
@@ -85,7 +89,7 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
 
 
 def _search(f: Objective, domain: Domain, single_peaked: bool, rough: bool, middle: Scalar) -> Point:
-    level, audit, hasty = care.value
+    level, audit, hasty = care.value[:3]
     resolution = _RESOLUTION_ALONE if level is None else (_RESOLUTION - 1) * 4 ** min(level, 3) + 1
     if domain.is_wide:
         best = find_optimum(f, domain, resolution)

@@ -46,18 +46,21 @@ def land(curve: Curve, guess: Vector, normal: Vector, tolerance: Scalar | float)
     last = jnp.zeros(len(guess)).at[-1].set(1)
 
     def correct(state: Any) -> Any:
-        count, place, size = state[:3]
+        (count, place, size), (last_volume, last_sign) = state[:3], state[4][2:4]
         residual, matrix, seen = curve.linearise(place)
         sizes = jnp.abs(matrix).max(1) + 1e-300
         system = jnp.vstack([matrix / sizes[:, None], normal])
         (step, along), log_volume, sign = eliminate(system, jnp.stack([jnp.append(residual / sizes, 0), last]))
         length, new = jnp.linalg.norm(along), jnp.abs(step).max()
-        converged = (new < tolerance) | ((new < 1e-8) & (new > size / 2))
-        reading = along / length, converged, log_volume + jnp.log(sizes).sum() + jnp.log(length), sign, seen
+        log_volume += jnp.log(sizes).sum() + jnp.log(length)
+        # Steps that no longer shrink are rounding error, unless they cross a kink and back.
+        steady = (sign == last_sign) & (jnp.abs(log_volume - last_volume) < 1e-2)
+        converged = (new < tolerance) | ((new < 1e-8) & (new > size / 2) & steady)
+        reading = along / length, converged, log_volume, sign, seen
         return count + 1, curve.move(place, step), new, converged | ~(new < 1), reading
 
     first = (0, guess, jnp.array(jnp.inf))
-    blank = _zeros_like(correct, first)
+    blank = _zeros_like(correct, (*first, False, (0.0,) * 4))
     state = lax.while_loop(lambda s: ~s[3] & (s[0] < _MOST_CORRECTIONS), correct, (*first, *blank[3:]))
     place, (*reading, seen) = state[1], state[4]
     return Foothold._make((place, *reading, *curve.margins(place, seen)))

@@ -83,6 +83,7 @@ class Care(NamedTuple):
     level: int | None = None  # Fineness of quadrature. None outside a model, where each integral checks itself.
     audit: bool = True  # Whether `argmax` tests a promise of a single peak.
     hasty: bool = False  # Whether `argmax` may try plain Newton steps only, and give NaN if they do not settle.
+    exposed: bool = False  # Whether `argmax` shows, as an ordinary kink, where it meets a bound.
 
 
 # Part of JAX's cache key, so a function that the user has jitted is traced again for each setting.

@@ -98,7 +98,7 @@ def _descend(start: _Trial, attempt: Callable[[_Trial, Unit], _Trial]) -> tuple[
         direction = _projected(here.x, -np.asarray(direction) * free)
         if fresh or not direction @ downhill > 0:
             direction = 0.1 * downhill / np.abs(downhill).max()
-        length, ending, better = min(1, 1 / np.abs(direction).max()), None, None
+        length, better = min(1, 1 / np.abs(direction).max()), None
         while better is None and length * np.abs(direction).max() > _SHORTEST:
             trial = attempt(here, np.clip(here.x + length * direction, 0, 1))
             if trial.ending:  # The optimum may lie before the end.
@@ -113,7 +113,9 @@ def _descend(start: _Trial, attempt: Callable[[_Trial, Unit], _Trial]) -> tuple[
                 trial if np.isfinite(trial.gradient).all() and (falls or (level and flatter)) else None,
                 length / 3,
             )
-        if ending is not None and np.abs(ending.x - here.x).max() < 1e-9:
+        # Close to the end of a branch there are no derivatives to go on with.
+        near = 1e-3 if better is None and fresh and ending is not None and ending.loss < here.loss else 1e-9
+        if ending is not None and np.abs(ending.x - here.x).max() < near:
             return ending, ending.ending, step
         if better is None and fresh:
             flat_enough = np.abs(downhill).max() <= 1e-6 * np.abs(start.gradient).max()

@@ -32,7 +32,7 @@ Quantities = tuple[tuple[str, Quantity], ...]
 
 _FIELDS = (*ACTION_FIELDS, *BELIEF_FIELDS, "welfare", "perceived_welfare", "divergence", *correct.NAMES)
 _MOST_DERIVATIVES = 20_000_000
-_NUDGE = 3e-13
+_NUDGE = 3e-13  # About thirty times the error of an equilibrium.
 
 
 def read_quantities(asked: Asked) -> Quantities:
@@ -114,7 +114,7 @@ class Slopes(Report):
 
         def row(value: Array, slope: Array) -> Array:
             # What moves with the last digits of the equilibrium has no sign.
-            noise = 10 * finite(jnp.abs(slope[1] - slope[0])) + finite(1e-13 * jnp.abs(value[0][..., None] / vector))
+            noise = 0.03 * finite(jnp.abs(slope[1] - slope[0])) + finite(1e-13 * jnp.abs(value[0][..., None] / vector))
             return jnp.concatenate([value[0][..., None], jnp.where(jnp.abs(slope[0]) <= noise, 0, slope[0])], -1)
 
         kept = True if self.where is None else call(self.where, "where", assemble(players, problem.is_game), p)

@@ -26,6 +26,10 @@ class Tile(NamedTuple):
 class Report(ABC):
     """It is part of the key of a compiled program, so equal reports must compare equal."""
 
+    @property
+    def differentiates(self) -> bool:
+        return True
+
     @abstractmethod
     def measure(self, problem: Problem, setting: Care, found: Found, p: Params) -> Any:
         """Arrays with a leading axis of slots, at one point."""

@@ -98,7 +98,7 @@ def _first_plan(runner: Runner) -> Plan:
     if not problem.single_peaked:
         each = map(runner.params, _sample(runner.points.size, _SURVEYED if runner.points.size > _PILOT else 3))
         plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
-    return replace(plan, hasty=not plan.careful)
+    return replace(plan, hasty=not plan.careful, watchful=runner.report.differentiates)
 
 
 def _counts(runner: Runner, search: Search, index: Index) -> np.ndarray:

@@ -20,7 +20,12 @@ from .rows import Measure, Rows
 
 Place = Float[np.ndarray, " unknown"]
 
-_SAME_STOP, _LEAP, _ASTRIDE = 1e-8, 1e-7, 2e-4
+_SAME_STOP, _LEAP = 1e-8, 1e-7
+_ASTRIDE = (
+    5e-3,
+    1e-3,
+    2e-4,
+)  # How far to each side of a branch point to look.
 _MOST_WALKS, _MOST_SWITCHES = 200, 32
 
 
@@ -132,15 +137,19 @@ class Tracer:
             piece = Arc(regime, done.places[: done.size], done.tangents[: done.size], first, self.ending(done, regime))
             arc = piece if arc is None else arc.then(piece)
             start, normal = done.end.place, done.end.tangent
-            if done.stop == Stop.SINGULAR:
-                crossing, beyond = self._cross(regime, start, normal)
-                if crossing is not None and beyond is not None:
-                    ends = (np.vstack([x[-1], y]) for x, y in zip((arc.places, arc.tangents), crossing, strict=True))
-                    return arc.then(Arc(regime, next(ends), next(ends), first, Ending("branch_point", beyond=beyond)))
-                if beyond is None:
+            ahead = float(done.distances[-1])
+            if done.stop == Stop.SINGULAR or (piece.last.kind == "stall" and ahead < _ASTRIDE[0]):
+                crossing, beyond = self._cross(regime, start + ahead * normal, normal)
+                if crossing is not None:
+                    inside = 1e-7 < crossing[0][-1] < 1 - 1e-7
+                    ending = Ending("branch_point", beyond=beyond) if inside else Ending("range")
+                    return arc.then(
+                        Arc(regime, np.stack([start, crossing[0]]), np.stack([normal, crossing[1]]), first, ending)
+                    )
+                if beyond is None or done.stop != Stop.SINGULAR:
                     return arc
                 start, normal = beyond
-            elif done.stop != Stop.NOT_YET:
+            elif done.stop != Stop.NOT_YET or piece.length < _ASTRIDE[0]:
                 return arc
         return arc
 
@@ -156,25 +165,36 @@ class Tracer:
         return Ending("support" if support else "corner", margins, done.end.details, regime=regime)
 
     def _cross(self, regime: Regime, place: Place, tangent: Place) -> tuple[Any, Any]:
-        """The place and tangent at a branch point just ahead, and beyond it. Either may be None.
+        """The place and tangent at a branch point close by, and beyond it. Either may be None.
 
         The least singular value falls in a straight line to the branch point, however many curves meet there. It is
         interpolated from both sides, as Newton's method is not exact close by.
         """
-        offsets = _ASTRIDE * np.array([-2.0, -1, 1, 2])
-        landed, _, matrices = zip(*(self.land(regime, place + h * tangent, tangent) for h in offsets), strict=True)
-        if not all(x.converged and x.tangent @ tangent > 0.9 for x in landed):
-            return None, None
-        beyond = landed[2].place, landed[2].tangent
-        # Rows come in different units. One that vanishes at the branch point must still be seen to.
-        sizes = np.abs(self.land(regime, place - 100 * _ASTRIDE * tangent, tangent)[1]).max(1, keepdims=True)
-        sizes = np.fmax(sizes, np.abs(matrices).max((0, 2))[:, None])
-        heights = np.linalg.svd(np.array(matrices) / sizes, compute_uv=False)[:, -1] * np.sign(offsets)
-        rates = np.diff(heights) / np.diff(offsets)
-        if not (rates.min() > 0.7 * rates.max()):
-            return None, beyond
-        shares = np.linalg.solve(np.vander(heights / heights[-1], increasing=True).T, np.eye(4)[0])
-        return (shares @ [x.place for x in landed], shares @ [x.tangent for x in landed]), beyond
+        beyond, found, far = None, None, self.land(regime, place - 0.02 * tangent, tangent)[1]
+        for width in _ASTRIDE:
+            offsets = width * np.array([-2.0, -1, 1, 2])
+            landed, _, matrices = zip(*(self.land(regime, place + h * tangent, tangent) for h in offsets), strict=True)
+            if not all(x.converged and x.tangent @ tangent > 0.9 for x in landed):
+                continue
+            beyond = landed[2].place, landed[2].tangent
+            # Rows come in different units. One that vanishes at the branch point must still be seen to.
+            sizes = np.fmax(np.abs(far).max(1), np.abs(matrices).max((0, 2)))[:, None]
+            least = np.linalg.svd(np.array(matrices) / sizes, compute_uv=False)[:, -1]
+            # Curves may only touch. And where many meet, one that turns is best placed by its slope.
+            slopes = np.array([x.tangent[-1] for x in landed])
+            candidates = [np.sign(offsets) * least, np.sign(offsets) * np.sqrt(least)]
+            for heights in [*candidates, *[slopes * np.sign(slopes[-1])] * bool(slopes[1] * slopes[2] < 0)]:
+                rates = np.diff(heights) / np.diff(offsets)
+                if rates.min() > 0.7 * rates.max():
+                    shares = np.linalg.solve(np.vander(heights / heights[-1], increasing=True).T, np.eye(4)[0])
+                    places = np.array([x.place for x in landed])
+                    found = (shares @ places, shares @ [x.tangent for x in landed]), beyond
+                    # Curvature shows in the miss of the two inner points alone. Narrower widths suffer from rounding.
+                    miss = np.abs(heights[[2, 1]] * [1, -1] @ places[1:3] / np.ptp(heights[1:3]) - found[0][0]).max()
+                    if miss**3 < 2e-11 * width**2:
+                        return found
+                    break
+        return found or (None, beyond)
 
     def _switched(self, arc: Arc, margins: tuple[int, ...]) -> tuple[Regime, Place] | None:
         """The regime on the far side of these margins."""
@@ -225,8 +245,11 @@ class Tracer:
                 continue
             if arc.last.kind == "stall" and new.tangents[0] @ arc.tangents[-1] < -1 + 1e-9:
                 continue  # The way back.
-            if arc.last.beyond is not None:
-                bridge = np.stack([arc.places[-1], new.places[0]]), np.stack([arc.tangents[-1], new.tangents[0]])
+            if arc.last.kind in ("branch_point", "stall"):
+                bridge = (
+                    np.stack([arc.places[-1], new.places[0]]),
+                    np.stack([(arc.tangents[-1] if arc.last.beyond else new.tangents[0]), new.tangents[0]]),
+                )
                 new = Arc(regime, *bridge, arc.last, arc.last).then(new)
             yield new
 

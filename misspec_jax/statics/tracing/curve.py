@@ -127,8 +127,10 @@ class System(NamedTuple):
         residual, matrix = self.equations(position, local)
         beyond = jnp.append((place[:-1] * scale - position) / scale, place[-1] - t)
         across = jnp.where(np.eye(len(position), dtype=bool) | ~local.movable, 0, finite(jnp.abs(local.matrix))).sum(1)
-        size = jnp.abs(local.residual) + across + finite(jnp.abs(local.push)) + 1e-300
-        pressure = jnp.where(position < 0.5, -local.residual, local.residual) / size
+        # The gradient was taken just inside the bound. The rest of the nudge keeps a mere touch on the right side.
+        outward = jnp.where(position < 0.5, -local.residual, local.residual)
+        outward -= 0.999 * EDGE * jnp.maximum(finite(jnp.diag(local.matrix)), 0)
+        pressure = outward / (jnp.abs(outward) + across + finite(jnp.abs(local.push)) + 1e-300)
         return residual - matrix @ beyond, matrix, (pressure, line.at(t))
 
     def margins(self, place: Vector, seen: Any) -> tuple[Vector, list[Any]]:
@@ -140,7 +142,7 @@ class System(NamedTuple):
             [jnp.broadcast_to(m.weights[:, None] > 0, m.atoms.shape) for m in profile], [m.weights > 0 for m in profile]
         )
         gaps = jnp.where(chart.grouped, position, room(position)) / self.regime.scale + 1e-13
-        own = jnp.where(self.regime.held, jnp.nan_to_num(pressure, nan=1.0) + 4e-12, gaps)
+        own = jnp.where(self.regime.held, jnp.nan_to_num(pressure, nan=1.0) + 2e-14, gaps)
         own = jnp.where(used & chart.continuous & ~chart.layout.barriers, own, 1)
         leads = [self._lead(i, profile, p) for i, single in enumerate(self.plan.single) if not single]
         return jnp.concatenate([own, room(place[-1:]), *(x for x, _ in leads)]), [points for _, points in leads]

@@ -12,17 +12,16 @@ from ...equilibrium.status import Coverage, Status
 from ...equilibrium.tables import show
 from ...numerics.control import take
 from ...numerics.errors import ModelError
+from ...numerics.structure import JUMPY
 from ...problem.choosers import Problem
-from .arcs import Arc, Tracer
+from .arcs import Tracer
 from .curve import Line
+from .events import Happening, find_happenings
 from .loose import add_loose
 from .network import MOST_ARCS, Edge, Network
 from .rows import Rows, joined
 from .seeds import TRAITS, Seeds, Survey, survey, tracer_for
 from .verified import Verified, change_of_stability, verify, wider
-
-_SAME_VALUE = 1e-7
-_KINDS = ("branch_point", "support", "corner", "fold", "stall", "range")  # Of several at one node, the first counts.
 
 
 class Piece(NamedTuple):
@@ -30,18 +29,7 @@ class Piece(NamedTuple):
 
     rows: Rows
     players: Players
-    nodes: set[int]
-
-
-class Happening(NamedTuple):
-    kind: str
-    row: Rows  # Of length 1.
-    nodes: set[int]
-    arc: Arc | None = None  # One that ends here, if the conditions at its end give the derivatives.
-
-    def is_on(self, piece: Piece) -> bool:
-        inside = piece.rows.t[0] < self.row.t[0] < piece.rows.t[-1]
-        return self.nodes <= piece.nodes and inside if self.kind == "stability" else bool(self.nodes & piece.nodes)
+    edges: set[object]
 
 
 class Diagram(NamedTuple):
@@ -58,67 +46,13 @@ def _values(count: int) -> np.ndarray:
     return np.concatenate([[1.1e-7], (np.arange(count - 2) + 0.4759) / (count - 2), [1 - 1.3e-7]])
 
 
-def _ends(network: Network) -> dict[int, list[tuple[Edge, int]]]:
-    ends: dict[int, list[tuple[Edge, int]]] = {}
-    for edge in network.edges:
-        for node, row in zip(edge.nodes, (0, -1), strict=True):
-            ends.setdefault(node, []).append((edge, row))
-    return ends
-
-
-def _at_node(network: Network, node: int, ends: list[tuple[Edge, int]]) -> Happening | None:
-    def kind(end: tuple[Edge, int]) -> str:
-        return "stall" if (arc := end[0].arc) is None else (arc.last if end[1] else arc.first).kind
-
-    edge, row = min(ends, key=lambda end: _KINDS.index(kind(end)))
-    name, place, arcs = kind((edge, row)), edge.rows.take([row]), [x.arc for x, _ in ends if x.arc]
-    if name == "range" or (len(ends) == 1 and not 2e-7 < place.t[0] < 1 - 2e-7):
-        return None
-    if len(ends) == 1:
-        return Happening("end" if network.uncovered(place, 3e-4, edge)[0] else "branch_point", place, {node})
-    if name == "stall":
-        directions = [x.directions[r] for x, r in ends if x.directions is not None]
-        if len(directions) == 2 and np.abs(sum(directions)).max() < 1e-4:
-            return None  # Only the walk stumbled.
-        return Happening("corner" if arcs else "end", place, {node})
-    # The conditions are those of an arc that ran into the node, and not of one that left it.
-    inward = [x.arc if r else x.arc.reversed() for x, r in ends if x.arc]
-    return Happening(name, place, {node}, next((x for x in inward if x.last.regime is x.regime), None))
-
-
-def _happenings(network: Network) -> list[Happening]:
-    """Whatever happens along a vertical stretch is one jump, as are the ends of several branches at one value."""
-    ends = _ends(network)
-    found = {node: x for node, own in ends.items() if (x := _at_node(network, node, own))}
-    links = [edge.nodes for edge in network.edges if not edge.heading]
-    loose = [node for node, x in found.items() if x.kind == "end"]
-    merged = list(found.values())
-
-    def merge(nodes: set[int], kind: str) -> None:
-        parts = [x for x in merged if x.nodes & nodes]
-        if parts:
-            merged[:] = [x for x in merged if not x.nodes & nodes]
-            merged.append(Happening(kind, parts[0].row, nodes.union(*(x.nodes for x in parts))))
-
-    def side(node: int) -> int:
-        return ends[node][0][0].heading * (1 if ends[node][0][1] else -1)
-
-    for nodes in links:
-        merge(set(nodes), "jump")
-    for node in loose:
-        alike = {other for other in loose if abs(network.nodes[other][-1] - network.nodes[node][-1]) < _SAME_VALUE}
-        if len(alike) > 1:
-            merge(alike, "jump" if len(set(map(side, alike))) > 1 else "end")
-    return merged
-
-
 def _trace(problem: Problem, line: Line, found: Survey, values: np.ndarray) -> Network:
     network = Network(tracer := tracer_for(problem, line, found.plans, found.seeds))
     left = network.cover(found.seeds.resized(tracer.slots))
     searched: set[int] = set()
     # A side branch may be too short to hold a seed.
     while forks := [
-        x for x in _happenings(network) if x.kind in ("branch_point", "end", "jump") and x.nodes - searched
+        x for x in find_happenings(network) if x.kind in ("branch_point", "end", "jump") and x.nodes - searched
     ]:
         searched = searched.union(*(x.nodes for x in forks))
         near = np.concatenate([x.row.t + np.array([-1e-3, -3e-5, 3e-5, 1e-3]) for x in forks])
@@ -143,7 +77,7 @@ def _changes_of_stability(tracer: Tracer, edge: Edge, verdicts: Any) -> Iterator
     for k in np.flatnonzero(np.diff(verdicts[known])):
         if edge.arc:
             row = change_of_stability(tracer, edge.arc, known[k], known[k + 1], verdicts[known[k]])
-            yield Happening("stability", row, set(edge.nodes))
+            yield Happening("stability", row, set(), {edge.identity})
 
 
 def _verified(network: Network, edges: list[Edge]) -> list[Verified]:
@@ -163,7 +97,14 @@ def _piece(run: list[Edge], verified: list[Verified]) -> Piece:
     rows, whole = joined([edge.rows for edge in run]), joined(verified)
     repeated = np.cumsum([len(edge.rows.t) for edge in run])[:-1]
     index = np.setdiff1d(np.flatnonzero(whole.holds), repeated)
-    return Piece(rows.take(index), take(whole.players, index), {node for edge in run for node in edge.nodes})
+    return Piece(rows.take(index), take(whole.players, index), {edge.identity for edge in run})
+
+
+def _is_a_stub(run: list[Edge], forks: list[set[int]]) -> bool:
+    """Whether it is only rounding error, at a branch point or at an end of the range."""
+    t, nodes = np.concatenate([edge.rows.t for edge in run]), {node for edge in run for node in edge.nodes}
+    is_short = sum(edge.arc.length if edge.arc else 1 for edge in run) < 2e-2
+    return is_short and (any(nodes <= fork for fork in forks) or t.max() < 2e-7 or t.min() > 1 - 2e-7)
 
 
 def draw(problem: Problem, line: Line, count: int) -> Diagram:
@@ -182,17 +123,25 @@ def draw(problem: Problem, line: Line, count: int) -> Diagram:
             break
         found = found._replace(plans={*found.plans, plan})
 
-    happenings = _happenings(network)
+    happenings = find_happenings(network)
     for edge in edges:
         for change in _changes_of_stability(tracer, edge, verified[edge].players[0].stability):
             if all(np.abs(known - tracer.measure.features(change.row)).max() > 1e-4 for known in network.nodes):
                 happenings.append(change)
     happenings.sort(key=lambda x: x.row.t[0])
     described = happenings and verify(tracer, joined([x.row for x in happenings])).players
-    pieces = [piece for run in runs if len((piece := _piece(run, [verified[edge] for edge in run])).rows.t)]
+    forks = [x.nodes for x in happenings if x.kind == "branch_point"]
+    pieces = [_piece(run, [verified[edge] for edge in run]) for run in runs if not _is_a_stub(run, forks)]
+    pieces = [piece for piece in pieces if len(piece.rows.t)]
     pieces.sort(key=lambda piece: tuple(tracer.measure.mean_actions(piece.rows).round(9)))
     # A lone equilibrium that could not be walked from is linked to its neighbours by nearness alone.
     unwalked = any(edge.traits and Seeds(edge.rows, edge.traits).is_lone[1:-1].any() for edge in edges)
+    # A branch of a continuous model cannot just stop.
+    walked, is_continuous = {edge.identity for edge in edges if edge.arc}, problem.roughness < JUMPY
+    unwalked |= is_continuous and any(x.kind == "end" and x.edges <= walked for x in happenings)
+    unwalked |= bool(
+        network.uncovered(found.seeds.resized(tracer.slots).rows, nearest_only=False).any(where=found.seeds.is_lone)
+    )
     if unwalked or len(network.edges) >= MOST_ARCS or not all(x.holds.all() for x in verified.values()):
         status = Status.INCOMPLETE
     return Diagram(tracer, pieces, happenings, described, status, coverage)

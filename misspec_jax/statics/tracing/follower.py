@@ -45,7 +45,9 @@ class Follower:
             not isinstance(slot := 0 if slot is None and count == 1 else slot, int | np.integer)
             or not -count <= slot < count
         ):
-            raise ModelError(f"There are {count} equilibria at the start. Say which by its place, as `equilibrium=0`.")
+            raise ModelError(
+                f"There are {count} equilibria at the start. `equilibrium` must be a place from 0 to {count - 1}."
+            )
         fields = {name: x[[slot % count]] for name, x in jax.device_get(describe(found)).items()}
         return cls(problem, plan, None if problem.is_wide else Seeds.of(np.zeros(1), fields)), Position.of(
             p, found, slot % count

@@ -1,6 +1,7 @@
 """Join arcs into a network whose nodes are the events, until it passes through every seed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -49,11 +50,12 @@ class Network:
     chains: list[list[Edge]] = field(default_factory=list)  # Each edge goes on from the one before.
     edges: list[Edge] = field(default_factory=list)
 
-    def node(self, row: Rows, any_belief: bool = False) -> int:
-        """The node at one row. With `any_belief` only its actions count."""
+    def node(self, row: Rows, any_belief: bool = False, is_fork: bool = False) -> int:
+        """The node at one row. With `any_belief` only its actions count. A branch point is placed less exactly."""
         features, acting = self.tracer.measure.features(row)[0], self.tracer.measure.actions(row).shape[1]
         compared = np.r_[: acting - 1, -1] if any_belief else np.s_[:]
-        gaps = [np.abs(known - features)[compared].max() for known in self.nodes]
+        slack = np.append(np.full(len(features) - 1, 500), 5) if is_fork else 1
+        gaps = [(np.abs(known - features) / slack)[compared].max() for known in self.nodes]
         if min(gaps, default=1) > _SAME_NODE:
             self.nodes.append(features)
             return len(gaps)
@@ -65,15 +67,24 @@ class Network:
         ends, inward = arc.places[[0, -1]], arc.tangents[[0, -1]] * [[1], [-1]]
         near = measure.features(self.tracer.rows(arc.regime, np.vstack([ends + 1e-9 * inward, ends + 1e-7 * inward])))
         directions = (near[2:] - near[:2]) / 0.99e-7
-        edge = Edge(rows, (self.node(rows.take([0])), self.node(rows.take([-1]))), arc.heading, arc, None, directions)
+        first, last = (
+            self.node(rows.take([k]), is_fork=x.kind == "branch_point") for k, x in ((0, arc.first), (-1, arc.last))
+        )
+        edge = Edge(rows, (first, last), arc.heading, arc, None, directions)
         for known in list(self.edges):
             gaps = np.abs(known.directions[:, None] - directions).max(-1)
             gaps = np.where(np.equal.outer(known.nodes, edge.nodes), gaps, np.inf)
             same_ends = min(np.diag(gaps).max(), np.diag(gaps[::-1]).max()) < 0.02
-            if same_ends or (gaps.min() < 1e-5 and known.arc and known.arc.length > arc.length):
+            if not same_ends and gaps.min() > 1e-5:
+                continue
+            is_longer = not same_ends and known.arc is not None and arc.length > known.arc.length
+            short, long = (known, edge) if is_longer else (edge, known)
+            # Branches that touch share a direction too.
+            if edge.heading and self.uncovered(short.rows.take([len(short.rows.t) * 2 // 3]), 3e-3, [long])[0]:
+                continue
+            if not is_longer:
                 return None
-            if gaps.min() < 1e-5:
-                self.edges.remove(known)
+            self.edges.remove(known)
         self.edges.append(edge)
         return edge
 
@@ -99,10 +110,12 @@ class Network:
             chain.append(edge)
         return chain
 
-    def uncovered(self, seeds: Rows, within: float = _NEAR, but: Edge | None = None) -> Bool[np.ndarray, " row"]:
+    def uncovered(
+        self, seeds: Rows, within: float = _NEAR, by: Sequence[Edge] | None = None, nearest_only: bool = True
+    ) -> Bool[np.ndarray, " row"]:
         """A seed is covered if it and a crossing of its t by the network are each other's nearest."""
         alone, measure = np.ones(len(seeds.t), bool), self.tracer.measure
-        lines = [measure.actions(edge.rows) for edge in self.edges if edge.heading and edge is not but]
+        lines = [measure.actions(edge.rows) for edge in by or self.edges if edge.heading]
         if not lines:
             return alone
         start, stop = np.vstack([x[:-1] for x in lines]), np.vstack([x[1:] for x in lines])
@@ -113,7 +126,7 @@ class Network:
         crossing = np.unique(seeds.t, return_inverse=True)[1][seed] * len(start) + step
         order = np.argsort(gaps, kind="stable")
         nearest = [order[np.unique(x[order], return_index=True)[1]] for x in (seed, crossing)]
-        mutual = np.intersect1d(nearest[0], nearest[1])
+        mutual = np.intersect1d(nearest[0], nearest[1]) if nearest_only else order
         alone[seed[mutual[gaps[mutual] < within]]] = False
         return alone
 

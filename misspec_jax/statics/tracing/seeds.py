@@ -27,6 +27,10 @@ TRAITS = ("stability", "regular", "isolated", "unique_belief")
 
 @dataclass(frozen=True)
 class _Profiles(Report):
+    @property
+    def differentiates(self) -> bool:
+        return False
+
     def measure(self, problem: Problem, setting: Care, found: Found, p: Params) -> dict[str, Array]:
         return describe(found)
 
@@ -86,6 +90,7 @@ def tracer_for(problem: Problem, line: Line, plans: set[Plan], seeds: Seeds) -> 
         single=tuple(map(all, zip(*(x.single for x in plans), strict=True))),
         careful=any(x.careful for x in plans),
         capacity=1,
+        watchful=False,
         resolution=max(x.resolution for x in plans),
         level=max(x.level for x in plans),
     )

@@ -73,7 +73,7 @@ def _described(model: Solvable, axis: Axis, diagram: Diagram) -> Trace:
             x.kind,
             float(axis.value(x.row.t[0])),
             assemble(take(diagram.described, k), is_game),
-            tuple(j for j, piece in enumerate(diagram.pieces) if x.is_on(piece)),
+            tuple(j for j, piece in enumerate(diagram.pieces) if x.edges & piece.edges),
             x.arc and _Origin(model, axis, tracer, x.arc),
         )
         for k, x in enumerate(happenings)
