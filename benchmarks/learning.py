@@ -77,47 +77,19 @@ def memory_of(paths):
 
 def posteriors():
     from peer_posterior import by_blackjax
+    from regressions import CASES, ERRORS, INPUTS, OUTPUTS, PRECISION, SIGNALS, errors
 
-    rng, sources = np.random.default_rng(0), 13
-    precision, errors = rng.uniform(0.3, 3, sources), np.array([-0.5, -1, -3])
-    news, inverse = (
-        mj.models.news_bias(precision=precision, misperception=errors),
-        np.linalg.inv(np.diag(1 / precision) + 1),
-    )
-    signals, rule = (
-        rng.multivariate_normal(np.zeros(sources), np.linalg.inv(inverse), 10_000),
-        {"intercept": 0, "slopes": np.zeros(sources)},
-    )
-    x = 2 + rng.uniform(0, 2, 100_000)
-    y = x + rng.normal(size=len(x))
+    def ours(*arguments):
+        found = mj.posterior(*arguments)
+        return found.mean, found.std
 
-    def news_density(biases):
-        gaps = signals - jnp.concatenate([errors, biases])
-        return -((gaps @ inverse) * gaps).sum() / 2
-
-    centre = signals.mean(0)[3:] - np.linalg.solve(inverse[3:, 3:], inverse[3:, :3] @ (errors - signals.mean(0)[:3]))
-    cases = {
-        "100,000 observations, 1 dimension": (
-            partial(mj.posterior, effort, x - 2, y),
-            lambda t: -((y - t * x) ** 2).sum() / 2,
-            np.array([x @ y / (x @ x)]),
-            (x @ x) ** -0.5,
-        ),
-        "10,000 observations, 10 dimensions": (
-            partial(mj.posterior, news, rule, signals),
-            news_density,
-            centre,
-            np.sqrt(np.diag(np.linalg.inv(inverse[3:, 3:])) / len(signals)),
-        ),
-    }
-    for name, (ours, density, mean, std) in cases.items():
-        runs = {
-            "posterior": lambda ours=ours: (lambda found: (found.mean, found.std))(ours()),
-            "BlackJAX, NUTS": by_blackjax(density, len(mean)),
-        }
-        report(name, timings := timed(runs, rounds=3))
-        misses = [(np.abs((m - mean) / std).max(), np.abs(s / std - 1).max()) for *_, (m, s) in timings.values()]
-        print("  errors of the mean and spread: " + "; ".join(f"{m:.3f}, {s:.3f}" for m, s in misses))
+    news, rule = mj.models.news_bias(precision=PRECISION, misperception=ERRORS), {"intercept": 0, "slopes": 0}
+    for name, given in zip(CASES, [(effort, INPUTS - 2, OUTPUTS), (news, rule, SIGNALS)], strict=True):
+        density, mean, _ = CASES[name]
+        timings = timed({"posterior": partial(ours, *given), "BlackJAX, NUTS": by_blackjax(density, mean.size)})
+        report(name, timings)
+        misses = [errors(name, *result) for *_, result in timings.values()]
+        print("  errors of the mean and the spread:", np.round(misses, 3).tolist())
         assert misses[0][0] < 0.2 and misses[0][1] < 0.15
 
 
