@@ -5,11 +5,9 @@ import jax
 import pytest
 
 # The tests spend their time compiling programs that run once. The manual's samples run with XLA's defaults.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1",
-)
+FLAGS = ["backend_optimization_level=0", "llvm_disable_expensive_passes=true", "cpu_parallel_codegen_split_count=1"]
+FLAGS += ["cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in FLAGS))
 gc.set_threshold(200_000, 50, 100)
 
 

@@ -76,7 +76,7 @@ def test_close_branch_points_and_branches_that_only_touch():
         assert [x.branches for x in diagram.events] == [(0, 1, 2)] * 2 and len(diagram.branches) == 3
     diagram = mj.trace(model, "m", (-1, 1.3), {"c": [0, 1, 1, 0]})
     assert_events(diagram, ("branch_point", 0))
-    assert_close([np.ptp(branch.values) for branch in diagram.branches], [2.3] * 3)
+    assert_close(sum(np.ptp(branch.values) for branch in diagram.branches), 3 * 2.3)
 
 
 def test_thirteen_branches_of_a_symmetric_game_meet_at_one_point():

@@ -98,7 +98,7 @@ def _best_in(fits: BestFits, part: Any) -> float:
         theta = agent.beliefs.point(t, p)
         with blame("among"):
             if callable(part):
-                return jnp.all(part(theta))
+                return jnp.all(cast(Array, part(theta)))
             nearest = beliefs.flatten(part.point(part.domain(p).clip(part.coordinates(theta, p)), p))
             return jnp.allclose(nearest, beliefs.flatten(theta), rtol=1e-12, atol=1e-12 * jnp.abs(nearest).max())
 

@@ -139,7 +139,7 @@ def touches_a_nested_bound(problem: Problem, profile: Profile, p: Params) -> Tru
     if "argmax" not in problem.marks:
         return False
     with care(care.value._replace(exposed=True)):
-        branches = switches(lambda by: problem.written(profile, shifted(p, by)), jnp.zeros(()))
+        branches = switches(lambda by: problem.written(jax.tree.map(by.__add__, profile), p), jnp.zeros(()))
     return False if branches is None else (jnp.abs(branches(jnp.zeros(()))) < 1e-12).any()
 
 

@@ -32,10 +32,9 @@ def _continuation(rewards: Any, places: Any, chances: Any, discount: float) -> F
     rows = np.repeat(np.arange(states * actions), places[0, 0].size)
     moves: Any = sparse.csr_array((chances.ravel(), (rows, places.ravel())), (states * actions, states))
     every, policy = np.arange(states), rewards.argmax(1)
+    identity: Any = sparse.eye_array(states, format="csr")
     while True:
-        values = spsolve(
-            sparse.eye_array(states, format="csr") - discount * moves[every * actions + policy], rewards[every, policy]
-        )
+        values: Any = spsolve(identity - discount * moves[every * actions + policy], rewards[every, policy])
         later = discount * (moves @ values).reshape(states, actions)
         gains = rewards + later
         if not (better := gains.max(1) > gains[every, policy] + 1e-12 * np.abs(values).max() / (1 - discount)).any():
@@ -90,7 +89,7 @@ class Policy:
         weights = np.asarray(belief, float)
         if weights.shape != self.payoffs.shape[:1] or not (weights >= 0).all() or abs(weights.sum() - 1) > 1e-6:
             raise ModelError(f"A belief is {len(self.payoffs)} weights that sum to 1, not {belief!r}.")
-        return weights @ self.payoffs + self.horizon.bonus(self.outlook, None, jnp.asarray(weights))
+        return jnp.asarray(weights @ self.payoffs) + self.horizon.bonus(self.outlook, None, jnp.asarray(weights))
 
     def value(self, belief: Any) -> Array:
         return self.action_values(belief).max()

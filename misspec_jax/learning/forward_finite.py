@@ -22,7 +22,7 @@ from .learner import Learner
 _MOST_POINTS, _MOST_STATES, _MOST_ENTRIES, _LEAST_STEPS = 6, 5000, 20_000_000, 8
 
 
-def _outcomes(law: Any) -> tuple[Array, Array]:
+def _outcomes(law: Any) -> tuple[Array, Any]:
     """Nodes and weights for a smooth function of the outcome."""
     parts, assemble = distributions.factor(law)
     rules = [rule(part, lambda y: 1.0 * y, 0, max(3, int(20 ** (1 / len(parts)))))[:2] for part in parts]
@@ -44,7 +44,7 @@ def _tables(_: Problem, learner: Learner, setting: Care, grid: Array, p: Params)
         return agent.gain(learner.unit(true), [u], p), weights, likelihoods
 
     with care(setting):
-        return jax.vmap(jax.vmap(of, (None, 0)), (0, None))(grid, z)
+        return jax.vmap(jax.vmap(of, (None, 0)), (0, None))(grid, jnp.asarray(z))
 
 
 @dataclass(frozen=True)

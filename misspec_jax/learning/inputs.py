@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -59,6 +60,6 @@ def read_key(key: Any) -> Array:
         return jax.random.key(int(key or 0))
     if isinstance(key, jax.Array) and key.shape == (2,) and key.dtype == np.uint32:
         return jax.random.wrap_key_data(key)
-    if not isinstance(key, jax.Array) or not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape:
+    if not isinstance(key, jax.Array) or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape:
         raise ModelError(f"`key` must be one random key, such as jax.random.key(0), or a whole number, not {key!r}.")
     return key

@@ -227,7 +227,7 @@ def run_tile(design: Design, fixed: Params, lanes: Lane, times: Int[Array, " tim
         needs, placed, minds = each(Path.needs, placed, now, t=t), list(placed), list(now.minds)
         for k in range(len(placed)):
             placed[k], minds[k] = _where_needed(
-                lambda lane, own, k=k: Path(design, fixed, lane).renew(k, *own, t),
+                lambda lane, own, k=k: Path(design, fixed, lane).renew(k, own[0], own[1], t),
                 lanes,
                 (placed[k], minds[k]),
                 needs[:, k],

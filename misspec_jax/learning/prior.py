@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +36,7 @@ def _log_density(space: Space, given: Any, theta: PyTree, u: Point, p: Params) -
             raise ModelError("a space of covariance matrices has no uniform distribution, so it needs a prior.")
         return jnp.zeros(())
     if isinstance(given, dist.Distribution):
-        inside = jnp.all(given.support(theta))
+        inside = jnp.all(cast(Any, given).support(theta))
         return jnp.where(inside, distributions.log_density(given, theta).sum(), -jnp.inf)
     if callable(given):
         return jnp.asarray(given(theta, Lookup(p)), float).sum()

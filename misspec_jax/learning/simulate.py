@@ -79,7 +79,12 @@ def _read_times(periods: Any, times: Any) -> np.ndarray:
 
 
 def _whole(name: str, value: Any, most: int) -> int:
-    if not isinstance(value, int | float | np.number) or isinstance(value, bool) or value % 1 or not 1 <= value <= most:
+    if (
+        not isinstance(value, int | float | np.number)
+        or isinstance(value, bool)
+        or float(value) % 1
+        or not 1 <= value <= most
+    ):
         raise ModelError(f"`{name}` must be a whole number from 1 to {most:,}, not {value!r}.")
     return int(value)
 

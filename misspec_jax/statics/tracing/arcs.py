@@ -186,7 +186,9 @@ class Tracer:
             for heights in [*candidates, *[slopes * np.sign(slopes[-1])] * bool(slopes[1] * slopes[2] < 0)]:
                 rates = np.diff(heights) / np.diff(offsets)
                 if rates.min() > 0.7 * rates.max():
-                    shares = np.linalg.solve(np.vander(heights / heights[-1], increasing=True).T, np.eye(4)[0])
+                    roots = np.roots(np.polyfit(offsets / width, heights / heights[-1], 3))
+                    powers = roots[np.abs(roots).argmin()].real ** np.arange(4)
+                    shares = np.linalg.solve(np.vander(offsets / width, increasing=True).T, powers)
                     places = np.array([x.place for x in landed])
                     found = (shares @ places, shares @ [x.tangent for x in landed]), beyond
                     # Curvature shows in the miss of the two inner points alone. Narrower widths suffer from rounding.
