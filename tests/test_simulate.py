@@ -208,6 +208,7 @@ def test_she_experiments_where_the_myopic_agent_does_not():
     model = bandit()
     myopic, patient = (mj.simulate(model, periods=300, paths=32, discount=x) for x in (0, 0.95))
     assert (myopic.actions == 0).all() and (patient.actions[:, 0] == 1).all() and patient.actions[:, -1].mean() > 0.5
+    assert patient.limits(0.1).probability["none"] < 0.1
 
 
 def test_with_a_normal_posterior_she_follows_the_gittins_index():

@@ -41,13 +41,11 @@ def sweep(
         progress: Whether to show a bar on a terminal or in a notebook.
     """
     p = concrete_params(model, params, "sweep")
-    where = read_points(p, grid, points)
+    where = read_points(p, grid, points, params)
     wrt = (derivatives,) if isinstance(derivatives, str) else tuple(dict.fromkeys(derivatives))
     for name in wrt:
         if name not in p:
             raise unknown(name, p)
-    if both := where.values.keys() & (params or {}).keys():
-        raise ModelError(f"Parameter {both.pop()!r} is both swept and fixed in `params`. Remove one of the two.")
     if where.size > MOST_POINTS:
         raise ModelError(
             f"The sweep has {where.size:,} points, and the limit is {MOST_POINTS:,}. Split it, or use fewer."

@@ -1,6 +1,6 @@
 """Equilibria as text and as data frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -75,10 +75,13 @@ def text(equilibria: list[Any]) -> str:
 
 
 def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The parts of a `Product` get names such as `belief_slope`."""
-    if isinstance(value, dict):
+    """A dict's parts get names such as `belief_slope`, and a tuple's, which are players', such as `action[0]`."""
+    if isinstance(value, Mapping):
         for key, part in value.items():
-            yield from named_leaves(f"{name}_{key}", part)
+            yield from named_leaves(f"{name}_{key}" if name else str(key), part)
+    elif isinstance(value, tuple | list):
+        for seat, part in enumerate(value):
+            yield from named_leaves(f"{name}[{seat}]", part)
     elif value is not None:
         yield name, value
 

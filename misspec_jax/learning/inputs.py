@@ -48,9 +48,7 @@ def read_settings(model: Solvable, params: Mapping[str, Any] | None, grid: Any, 
     p, problem = concrete_params(model, params, verb), model.problem
     if problem.is_wide:
         raise ModelError(f"{verb} takes spaces of up to {WIDE} coordinates.")
-    where = None if grid is None and points is None else read_points(p, grid, points)
-    if both := (where.values.keys() if where else set()) & (params or {}).keys():
-        raise ModelError(f"Parameter {both.pop()!r} is both swept and fixed in `params`. Remove one of the two.")
+    where = None if grid is None and points is None else read_points(p, grid, points, params)
     fixed = {name: x for name, x in p.items() if not where or name not in where.values}
     return Settings(problem, fixed, where, validated_plan(problem, p))
 

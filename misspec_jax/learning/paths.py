@@ -1,4 +1,4 @@
-"""The compiled loop that runs a tile of learning paths, each in its own lane."""
+"""One learning path: its state, a period, and what is recorded."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
 from ..equilibrium.plan import Plan
 from ..numerics import distributions
 from ..numerics.ascent import climb_many
-from ..numerics.control import Care, care, select, take
 from ..numerics.domain import Domain
 from ..numerics.spaces import Params
 from ..problem.agent import Agent, Belief
@@ -214,67 +212,3 @@ class Path:
             "status": status,
             "slip": slip,
         }
-
-
-def run_tile(design: Design, fixed: Params, lanes: Lane, times: Int[Array, " time"], count: Array) -> dict[str, Any]:
-    """The records at the first `count` of `times`, with axes for the time and then the lane."""
-
-    def each(method: Any, *batched: Any, t: Any = None) -> Any:
-        shared = () if t is None else (t,)
-        return jax.vmap(lambda lane, *own: method(Path(design, fixed, lane), *own, *shared))(lanes, *batched)
-
-    def renew_all(placed: Any, now: Now, t: Array) -> tuple[Any, Now]:
-        needs, placed, minds = each(Path.needs, placed, now, t=t), list(placed), list(now.minds)
-        for k in range(len(placed)):
-            placed[k], minds[k] = _where_needed(
-                lambda lane, own, k=k: Path(design, fixed, lane).renew(k, own[0], own[1], t),
-                lanes,
-                (placed[k], minds[k]),
-                needs[:, k],
-            )
-        return tuple(placed), now._replace(minds=tuple(minds))
-
-    def stretch(state: Any) -> Any:
-        """Renew, record, and run to the next of those or of a block's end."""
-        t, slot, placed, now, noise, records = state
-        placed, now = renew_all(placed, now, t)
-
-        def write() -> Any:
-            return jax.tree.map(lambda x, new: x.at[slot].set(new), records, each(Path.record, placed, now, t=t))
-
-        records, slot = lax.cond(t == times[slot], write, lambda: records), slot + (t == times[slot])
-        noise = lax.cond(t % BLOCK == 0, lambda: each(Path.noise, t=t), lambda: noise)
-        stop = jnp.where(slot < count, jnp.minimum(times[slot], (t // BLOCK + 1) * BLOCK), t)
-
-        def goes_on(inner: Any) -> Array:
-            return (inner[0] < stop) & ((inner[0] == t) | ~each(Path.needs, placed, inner[1], t=inner[0]).any())
-
-        def period(inner: Any) -> Any:
-            return inner[0] + 1, each(Path.period, placed, inner[1], noise, t=inner[0])
-
-        t, now = lax.while_loop(goes_on, period, (t, now))
-        return t, slot, placed, now, noise, records
-
-    with care(Care(design.plan.level, audit=False)):
-        zero, (placed, now) = jnp.zeros((), int), each(Path.blank)
-        like = jax.eval_shape(lambda: (each(Path.noise, t=zero), each(Path.record, placed, now, t=zero)))
-        noise, records = (
-            jax.tree.map(jnp.zeros_like, like[0]),
-            jax.tree.map(lambda x: jnp.zeros((len(times), *x.shape), x.dtype), like[1]),
-        )
-        return lax.while_loop(lambda state: state[1] < count, stretch, (zero, zero, placed, now, noise, records))[-1]
-
-
-def _where_needed(f: Any, lanes: Lane, values: Any, needed: Bool[Array, " lane"]) -> Any:
-    """On a CPU one lane at a time, so that each pays only for its own renewals."""
-    if jax.default_backend() != "cpu":
-        return lax.cond(
-            needed.any(), lambda: jax.vmap(select)(needed, jax.vmap(f)(lanes, values), values), lambda: values
-        )
-
-    def one(state: Any) -> Any:
-        needed, values = state
-        new = f(take(lanes, k := jnp.argmax(needed)), take(values, k))
-        return needed.at[k].set(False), jax.tree.map(lambda x, y: x.at[k].set(y), values, new)
-
-    return lax.while_loop(lambda state: state[0].any(), one, (needed, values))[1]

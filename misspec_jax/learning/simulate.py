@@ -1,70 +1,25 @@
 """`simulate`: agents who act on their posteriors, see outcomes and update."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
-from ..equilibrium.many.tiles import CPU_OPTIONS, waits_for_threads, workers
-from ..numerics import distributions
-from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
-from ..numerics.spaces import Params
-from ..problem.choice import Rule
-from ..problem.choosers import Problem
 from ..problem.game import Solvable
-from .acting import draw, pick
 from .forward import plan_ahead
-from .inputs import Settings, read_key, read_settings
+from .inputs import read_key, read_settings
 from .learner import Learner
 from .mind import Shortcuts
-from .paths import Design, Lane, run_tile, utilities
+from .paths import Design
 from .posterior import AUDIT_TOLERANCE
+from .shortcuts import find_shortcuts
 from .simulation import Simulation
-from .skeleton import SAMPLES, find_skeleton, stacked
+from .tiles import MOST_HISTORY, run_paths
 
-MOST_PERIODS, MOST_HISTORY, MOST_RECORDS = 10**9, 10**7, 2 * 10**8
-_TIMES, _SLOTS = 8, 128  # Recorded times in each factor of ten; and the least room for them that is compiled.
-# The loop runs for long enough to repay full optimisation, whatever the process's own setting.
-_RUNS_LONG = {"xla_backend_optimization_level": 3}
-
-
-def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> Any:
-    """Log likelihoods of scattered observations, and payoffs at scattered actions, with their arguments."""
-    agent, inner, whole = learner.agent, learner.samples(1e-4), learner.samples(1e-15)
-    profiles = [side.domain.shuffled(SAMPLES, 7 + seat) for seat, side in enumerate(agent.everyone)]
-
-    def observation(us: Any, key: Array) -> Any:
-        law = agent.given.law("truth", action := agent.action(us, p), p=p)
-        noise = 2 * jax.random.normal(key, (distributions.example(law).size,))
-        if (table := distributions.table(distributions.unwrap(law))) is not None:  # Rare outcomes too.
-            return action, pick(1.0 * (table > 0), noise.reshape(table.shape[:-1]) / 2)
-        return action, draw(law, noise, lambda: key)
-
-    with care(setting):
-        rows = jax.vmap(observation)(profiles, jax.random.split(jax.random.key(0), SAMPLES))
-        payoffs = jax.vmap(lambda z: utilities(agent, learner, p, z, profiles))(whole)
-        return (learner.table(inner, rows, p), rows, inner), (payoffs, whole, profiles)
-
-
-def _shortcuts(settings: Settings, learner: Learner, anticipates: bool) -> Shortcuts:
-    """With a leading axis of parameter values."""
-    agent, problem = learner.agent, settings.problem
-    if learner.domain.is_finite:
-        return Shortcuts(None, None)
-    program = problem.program(_samples, learner, settings.care)
-    maximises = agent.given.has_payoff and not isinstance(problem.choices[agent.seat], Rule) and not anticipates
-    found: tuple[list[Any], list[Any]] = [], []
-    for k in range(settings.size):
-        for skeletons, samples, wanted in zip(
-            found, jax.device_get(program(settings.params(k))), (True, maximises), strict=True
-        ):
-            skeletons.append(find_skeleton(*samples) if wanted else None)
-    return Shortcuts(*map(stacked, found))
+MOST_PERIODS, MOST_RECORDS = 10**9, 2 * 10**8
+_TIMES = 8  # Recorded in each factor of ten.
 
 
 def _read_times(periods: Any, times: Any) -> np.ndarray:
@@ -87,51 +42,6 @@ def _whole(name: str, value: Any, most: int) -> int:
     ):
         raise ModelError(f"`{name}` must be a whole number from 1 to {most:,}, not {value!r}.")
     return int(value)
-
-
-def _lanes(design: Design, shortcuts: tuple[Shortcuts, ...]) -> int:
-    """As many as keep the particles in a CPU's cache, or fill a GPU. The number of paths has no part in it."""
-    ranks = [1 + sum(x.first.shape[-1] for x in own if x is not None) for own in shortcuts]
-    load = sum(learner.particles * rank for learner, rank in zip(design.learners, ranks, strict=True))
-    lanes = int(np.clip(2 ** int(np.log2(2**16 / max(load, 1))), 2, 64))
-    return min(lanes if jax.default_backend() == "cpu" else 64 * lanes, max(1, 4 * MOST_HISTORY // design.room))
-
-
-def _run(
-    settings: Settings, design: Design, by_point: Any, key: Array, paths: int, times: np.ndarray, index: np.ndarray
-) -> Any:
-    """The records of the paths with these flat indices, along the first axis."""
-    problem, size = design.problem, _lanes(design, by_point[0])
-    slots = np.resize(times, _SLOTS * 4 ** int(np.ceil(max(np.log2(len(times) / _SLOTS), 0) / 2)))
-
-    def arguments(part: np.ndarray) -> Any:
-        point, path = np.divmod(np.resize(part, size), paths)
-        return settings.fixed, settings.swept(point), take(by_point, point), key, path, slots, len(times)
-
-    def tile(fixed: Params, swept: Params, own: Any, key: Array, path: Array, *recording: Array) -> Any:
-        return run_tile(
-            design, fixed, Lane(dict(swept), jax.vmap(partial(jax.random.fold_in, key))(path), *own), *recording
-        )
-
-    leaves, structure = jax.tree.flatten(first := arguments(index[:size]))
-    name = (run_tile, design, structure, *map(np.shape, leaves))
-    if name not in problem.compiled:
-        options = {**CPU_OPTIONS, **_RUNS_LONG} if jax.default_backend() == "cpu" else None
-        problem.compiled[name] = jax.jit(tile).lower(*first).compile(options)
-    program = problem.compiled[name]
-    records = jax.tree.map(lambda x: np.empty((len(index), len(times), *x.shape[2:]), x.dtype), program.out_info)
-
-    def one_tile(start: int) -> None:
-        part = index[start : start + size]
-        for whole, x in zip(*map(jax.tree.leaves, (records, program(*arguments(part)))), strict=True):
-            whole[start : start + size] = np.asarray(x)[: len(times), : len(part)].swapaxes(0, 1)
-
-    pool = ThreadPoolExecutor(max(1, workers() - waits_for_threads(program)))
-    try:
-        list(pool.map(one_tile, range(0, len(index), size)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return records
 
 
 def simulate(
@@ -173,7 +83,7 @@ def simulate(
         Learner.of(a, x, particles) for a, x in zip(problem.agents, priors, strict=True) if a.given.beliefs
     )
     horizon, outlooks = plan_ahead(settings, learners, discount, anticipated)
-    shortcuts = tuple(_shortcuts(settings, learner, anticipated) for learner in learners)
+    shortcuts = tuple(find_shortcuts(settings, learner, anticipated) for learner in learners)
 
     def run(shortcuts: tuple[Shortcuts, ...], index: np.ndarray) -> Any:
         pairs = zip(learners, shortcuts, strict=True)
@@ -183,7 +93,7 @@ def simulate(
             raise ModelError(f"This likelihood has no sufficient statistics, so the limit is {MOST_HISTORY:,} periods.")
         room = 4 ** int(np.ceil(np.log2(max(periods, 1024)) / 2)) if remembers else 1
         design = Design(problem, settings.plan, learners, bool(anticipated), horizon, room)
-        return _run(settings, design, (shortcuts, outlooks), key, paths, times, index)
+        return run_paths(settings, design, (shortcuts, outlooks), key, paths, times, index)
 
     records = run(shortcuts, index)
     # Where the sufficient statistics failed their audit, the whole history is used.

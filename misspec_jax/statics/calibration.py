@@ -1,13 +1,13 @@
 """`calibrate`: move parameters, and one equilibrium with them, to optimise a function of it or to hit targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from ..equilibrium.derivative import attach
 from ..equilibrium.judge import Anchor
@@ -19,13 +19,12 @@ from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
+from .descent import Trial, Unit, descend
 from .labels import Entry, gathered, names_of, read_ranges, scattered
 from .quantities import Quantities, Quantity, evaluate, flat, read_quantities
 from .tracing.follower import Follower, Position
 
-Unit = Float[np.ndarray, " parameter"]  # The parameters, as fractions of their ranges.
-
-_MOST_STEPS, _SHORTEST, _HIT = 500, 1e-11, 1e-8
+_HIT = 1e-8
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,85 +66,6 @@ def _score(problem: Problem, setting: Care, goal: _Goal, players: Players, ancho
     return (jax.jacrev if goal.sense else jax.jacfwd)(values, has_aux=True)(jnp.asarray(gathered(p, goal.entries)))[
         ::-1
     ]
-
-
-class _Trial(NamedTuple):
-    x: Unit
-    position: Position
-    values: np.ndarray
-    loss: Any
-    gradient: Unit
-    ending: str  # Of the branch, if it stopped short.
-
-
-def _projected(x: Unit, direction: Unit) -> Unit:
-    return np.where(((x <= 0) & (direction < 0)) | ((x >= 1) & (direction > 0)), 0, direction)
-
-
-def _descend(start: _Trial, attempt: Callable[[_Trial, Unit], _Trial]) -> tuple[_Trial, str, int]:
-    """L-BFGS within the box. Each trial is reached along the branch, so the line search is ours."""
-    import optax
-
-    method = optax.scale_by_lbfgs(scale_init_precond=True)
-    here, state, free, ending = start, None, None, None
-    for step in range(_MOST_STEPS):
-        downhill = _projected(here.x, -here.gradient)
-        if not downhill.any():
-            return here, "converged", step
-        if fresh := state is None or (free != (downhill != 0)).any():
-            state, free = method.init(here.x), downhill != 0
-        direction, state = _lbfgs(-downhill / np.abs(start.gradient).max(), state, here.x)
-        direction = _projected(here.x, -np.asarray(direction) * free)
-        if fresh or not direction @ downhill > 0:
-            direction = 0.1 * downhill / np.abs(downhill).max()
-        length, better = min(1, 1 / np.abs(direction).max()), None
-        while better is None and length * np.abs(direction).max() > _SHORTEST:
-            trial = attempt(here, np.clip(here.x + length * direction, 0, 1))
-            if trial.ending:  # The optimum may lie before the end.
-                ending, reach = trial, np.abs(trial.x - here.x).max() / np.abs(direction).max()
-                length = 0.9 * min(reach, length)
-                continue
-            # Near an optimum, values differ by rounding alone and a shrinking slope is the better judge.
-            level = trial.loss <= here.loss + 1e-13 * abs(here.loss)
-            flatter = np.linalg.norm(_projected(trial.x, -trial.gradient)) < 0.7 * np.linalg.norm(downhill)
-            falls = trial.loss < here.loss + 1e-4 * here.gradient @ (trial.x - here.x)
-            better, length = (
-                trial if np.isfinite(trial.gradient).all() and (falls or (level and flatter)) else None,
-                length / 3,
-            )
-        # Close to the end of a branch there are no derivatives to go on with.
-        near = 1e-3 if better is None and fresh and ending is not None and ending.loss < here.loss else 1e-9
-        if ending is not None and np.abs(ending.x - here.x).max() < near:
-            return ending, ending.ending, step
-        if better is None and fresh:
-            flat_enough = np.abs(downhill).max() <= 1e-6 * np.abs(start.gradient).max()
-            return here, "converged" if flat_enough or _is_on_a_kink(here, attempt) else "stalled", step
-        here, state = (here, None) if better is None else (better, state)
-    return here, "stalled", _MOST_STEPS
-
-
-def _is_on_a_kink(here: _Trial, attempt: Callable[[_Trial, Unit], _Trial]) -> bool:
-    """Whether some mean of the slopes close by is zero, as at an optimum where the equilibrium turns a corner."""
-    from scipy.optimize import nnls
-
-    slopes = [-_projected(here.x, -here.gradient)]
-    for _ in range(min(len(here.x), 10) + 2):
-        scaled = np.array(slopes) / np.abs(slopes).max()
-        mean = nnls(np.vstack([scaled.T, np.ones(len(slopes))]), np.eye(len(here.x) + 1)[-1])[0] @ scaled
-        if np.abs(mean).max() < 1e-5:
-            return True
-        slope = attempt(here, np.clip(here.x - 1e-8 * mean / np.abs(mean).max(), 0, 1)).gradient
-        if not np.isfinite(slope).all():
-            return False
-        slopes.append(-_projected(here.x, -slope))
-    return False
-
-
-@jax.jit
-def _lbfgs(gradient: Unit, state: Any, x: Unit) -> Any:
-    import optax
-
-    return optax.scale_by_lbfgs().update(gradient, state, x)
 
 
 def calibrate(
@@ -195,18 +115,18 @@ def calibrate(
         raise ModelError("At the start the objective is NaN or has no derivative. Start elsewhere, with `params`.")
     sizes = np.where(wanted != 0, np.abs(wanted), np.maximum(np.abs(values), np.abs(slopes).max(1)) + 1e-300)
 
-    def judged(position: Position, ending: str) -> _Trial:
+    def judged(position: Position, ending: str) -> Trial:
         (values, slopes), x = scored(position), (gathered(position.p, entries) - low) / (high - low)
         errors = (values - wanted) / sizes
         loss, weights = (goal.sense * values[0], [goal.sense]) if goal.sense else (errors @ errors / 2, errors / sizes)
-        return _Trial(
+        return Trial(
             np.where(np.minimum(x, 1 - x) < 1e-14, x.round(), x), position, values, loss, weights @ slopes, ending
         )
 
-    def attempt(here: _Trial, x: Unit) -> _Trial:
+    def attempt(here: Trial, x: Unit) -> Trial:
         return judged(*follower.move(here.position, scattered(p, entries, (1 - x) * low + x * high)))
 
-    end, outcome, steps = _descend(judged(position, ""), attempt)
+    end, outcome, steps = descend(judged(position, ""), attempt)
     if targets is not None:
         hit = np.abs((end.values - wanted) / sizes).max() < _HIT
         outcome = "converged" if hit else outcome.replace("converged", "missed")

@@ -15,6 +15,7 @@ from ..equilibrium.plan import COARSE_GRID, FINE_GRID
 from ..equilibrium.results import Equilibrium, Players
 from ..equilibrium.solve import checked_params, solve
 from ..equilibrium.status import Status
+from ..equilibrium.tables import named_leaves
 from ..numerics.argmax import maximise
 from ..numerics.control import Care, care, is_traced
 from ..numerics.errors import ModelError
@@ -27,7 +28,7 @@ from ..problem.choice import Choice, Rule
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from ..problem.mixtures import Mixture, Profile, pure, replaced
-from .labels import entry_names, leaves
+from .labels import entry_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +107,9 @@ class Welfare(eqx.Module):
         import pandas as pd
 
         parts = [
-            leaf for name in ("action", *NAMES[:2], "welfare", *NAMES[2:]) for leaf in leaves(name, getattr(self, name))
+            leaf
+            for name in ("action", *NAMES[:2], "welfare", *NAMES[2:])
+            for leaf in named_leaves(name, getattr(self, name))
         ]
         columns = [label for name, x in parts for label in entry_names(self.model, name, x.shape[1:])]
         values = np.hstack([np.reshape(x, (len(x), np.prod(x.shape[1:], dtype=int))) for _, x in parts])

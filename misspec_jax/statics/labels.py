@@ -1,6 +1,6 @@
 """Names for the entries of parameters and quantities, such as `precision[CNN]`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,6 @@ from ..problem.game import Solvable
 from ..problem.parameters import unknown
 
 Entry = tuple[str, tuple[int, ...]]  # A parameter, and an index that is empty for all of it.
-
-
-def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A dict's parts get names such as `belief_slope`, and a tuple's, which are players', such as `action[0]`."""
-    if isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from leaves(f"{name}_{key}" if name else str(key), part)
-    elif isinstance(value, tuple | list):
-        for seat, part in enumerate(value):
-            yield from leaves(f"{name}[{seat}]", part)
-    elif value is not None:
-        yield name, value
 
 
 def entry_names(model: Solvable, name: str, shape: tuple[int, ...]) -> list[str]:

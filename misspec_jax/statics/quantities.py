@@ -14,6 +14,7 @@ from ..equilibrium.derivative import attach
 from ..equilibrium.judge import Anchor, Found
 from ..equilibrium.many.report import Report, each_equilibrium
 from ..equilibrium.results import ACTION_FIELDS, BELIEF_FIELDS, Players, assemble
+from ..equilibrium.tables import named_leaves
 from ..numerics.control import Care, care
 from ..numerics.errors import ModelError
 from ..numerics.linear import finite
@@ -24,7 +25,7 @@ from ..problem.mixtures import Mixture
 from ..problem.parameters import Lookup, unknown
 from ..problem.primitives import blame
 from . import correct
-from .labels import Entry, entry_names, gathered, leaves, scattered
+from .labels import Entry, entry_names, gathered, scattered
 
 Quantity = str | Callable[..., Any]  # A field's name, or a function of an equilibrium and optionally `p`.
 Asked = Quantity | Sequence[Quantity] | Mapping[str, Quantity]
@@ -70,7 +71,7 @@ def evaluate(problem: Problem, setting: Care, of: Quantities, players: Players, 
             value = call(quantity, "of", equilibrium, p)
             own = getattr(quantity, "__name__", "f").replace("<lambda>", "f")
             name = name or ("" if isinstance(value, Mapping) else own)
-        for label, leaf in leaves(name, value):
+        for label, leaf in named_leaves(name, value):
             with blame("of"):
                 values[label + f"_{len(values)}" * (label in values)] = jnp.asarray(leaf, float)
     if not values:

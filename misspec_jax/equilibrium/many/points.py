@@ -36,13 +36,15 @@ class Points:
         return {name: values[place] for (name, values), place in zip(self.values.items(), places, strict=True)}
 
 
-def read_points(defaults: Mapping[str, Any], grid: Any, points: Any) -> Points:
+def read_points(defaults: Mapping[str, Any], grid: Any, points: Any, overrides: Any) -> Points:
     if (grid is None) == (points is None):
         raise ModelError("sweep needs exactly one of `grid`, a product of axes, and `points`, a list of points.")
     field, given = ("grid", grid) if points is None else ("points", points)
     if not hasattr(given, "keys") or not len(given.keys()):
         raise ModelError(f"`{field}` must be a dict from parameter names to arrays of values, or a data frame.")
     values = {name: _column(defaults, name, given[name]) for name in given}
+    if both := values.keys() & (overrides or {}).keys():
+        raise ModelError(f"Parameter {both.pop()!r} is both swept and fixed in `params`. Remove one of the two.")
     lengths = {name: len(column) for name, column in values.items()}
     if points is not None and len(set(lengths.values())) > 1:
         raise ModelError(

@@ -1,0 +1,52 @@
+"""Find the skeletons of a learner's likelihood and payoff, at each parameter value."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from ..numerics import distributions
+from ..numerics.control import Care, care
+from ..numerics.spaces import Params
+from ..problem.choice import Rule
+from ..problem.choosers import Problem
+from .acting import draw, pick
+from .inputs import Settings
+from .learner import Learner
+from .mind import Shortcuts
+from .paths import utilities
+from .skeleton import SAMPLES, find_skeleton, stacked
+
+
+def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> Any:
+    """Log likelihoods of scattered observations, and payoffs at scattered actions, with their arguments."""
+    agent, inner, whole = learner.agent, learner.samples(1e-4), learner.samples(1e-15)
+    profiles = [side.domain.shuffled(SAMPLES, 7 + seat) for seat, side in enumerate(agent.everyone)]
+
+    def observation(us: Any, key: Array) -> Any:
+        law = agent.given.law("truth", action := agent.action(us, p), p=p)
+        noise = 2 * jax.random.normal(key, (distributions.example(law).size,))
+        if (table := distributions.table(distributions.unwrap(law))) is not None:  # Rare outcomes too.
+            return action, pick(1.0 * (table > 0), noise.reshape(table.shape[:-1]) / 2)
+        return action, draw(law, noise, lambda: key)
+
+    with care(setting):
+        rows = jax.vmap(observation)(profiles, jax.random.split(jax.random.key(0), SAMPLES))
+        payoffs = jax.vmap(lambda z: utilities(agent, learner, p, z, profiles))(whole)
+        return (learner.table(inner, rows, p), rows, inner), (payoffs, whole, profiles)
+
+
+def find_shortcuts(settings: Settings, learner: Learner, anticipates: bool) -> Shortcuts:
+    """With a leading axis of parameter values."""
+    agent, problem = learner.agent, settings.problem
+    if learner.domain.is_finite:
+        return Shortcuts(None, None)
+    program = problem.program(_samples, learner, settings.care)
+    maximises = agent.given.has_payoff and not isinstance(problem.choices[agent.seat], Rule) and not anticipates
+    found: tuple[list[Any], list[Any]] = [], []
+    for k in range(settings.size):
+        for skeletons, samples, wanted in zip(
+            found, jax.device_get(program(settings.params(k))), (True, maximises), strict=True
+        ):
+            skeletons.append(find_skeleton(*samples) if wanted else None)
+    return Shortcuts(*map(stacked, found))
