@@ -113,13 +113,13 @@ class Simulation:
             for label, item in (*enumerate(found), ("none", None)):
                 share = (here := ends == (-1 if item is None else label)).mean()
                 rows[label] = {
-                    "action": item and show(item.action),
-                    "belief": item and show(item.belief),
-                    "stability": item and Stability(int(item.stability)).name.lower(),
                     "probability": share,
                     "standard_error": np.sqrt(share * (1 - share) / len(ends)),
                     "median_arrival": np.median(times[here]) if here.any() else np.nan,
-                    "status": Status(int(found.status)).name,
+                    "solve": Status(int(found.status)).name,
+                    "stability": "" if item is None else Stability(int(item.stability)).name.lower(),
+                    "belief": "" if item is None else show(item.belief),
+                    "action": "" if item is None else show(item.action),
                 }
             frames[k] = pd.DataFrame.from_dict(rows, orient="index").rename_axis("equilibrium")
         return pd.concat(frames, names=["point"]) if self.settings.shape else frames[0]
