@@ -123,3 +123,39 @@ def test_finite_beliefs_are_exact_and_batched():
 def test_bad_input(call, message):
     with pytest.raises(mj.ModelError, match=message):
         call()
+
+
+def test_posteriors_that_pile_up_on_faces():
+    counts = np.array([100, 60, 40, *[0] * 7])
+    model, exact = (
+        exogenous(lambda t, p: dist.Categorical(t), mj.Simplex(10), dist.Categorical(jnp.ones(10) / 10)),
+        stats.dirichlet(counts + 0.5),
+    )
+    found = mj.posterior(model, None, np.repeat(range(10), counts), prior=dist.Dirichlet(jnp.full(10, 0.5)))
+    assert_matches(found, exact.mean(), np.sqrt(exact.var()))
+    y = np.random.default_rng(6).poisson(np.geomspace(0.01, 100, 20), (30, 20))
+    model = exogenous(lambda t, p: dist.Poisson(t), mj.Box(np.zeros(20), 200), dist.Poisson(jnp.ones(20)))
+    assert_matches(
+        mj.posterior(model, None, y, prior=dist.Gamma(1.0, 0.1)), (1 + y.sum(0)) / 30.1, np.sqrt(1 + y.sum(0)) / 30.1
+    )
+
+
+def test_narrow_and_mixed_priors():
+    line, halves = (
+        exogenous(lambda t, p: dist.Normal(t, 1.0), mj.Interval(-100, 100)),
+        dist.Categorical(jnp.ones(2) / 2),
+    )
+    assert_matches(mj.posterior(line, None, [], prior=dist.Uniform(0.31, 0.41)), 0.36, 0.1 / 12**0.5, 0.2)
+    spike = mj.posterior(line, None, [2.0], prior=dist.MixtureSameFamily(halves, dist.Normal(0, jnp.array([1e-4, 10]))))
+    slab = special.softmax(stats.norm.logpdf(2, 0, [1, 101**0.5]))[1]
+    assert_matches(spike, slab * 200 / 101, np.sqrt(slab * (100 / 101 + (1 - slab) * (200 / 101) ** 2)), 0.2)
+    assert mj.posterior(line, None, [2.0], prior=dist.Uniform(200, 201)).status == mj.Learned.INVALID
+    plane = exogenous(lambda t, p: dist.Normal(t, 1.0), mj.Box([-9, -9], 9), dist.Normal(jnp.zeros(2)))
+    centres = jnp.array([[-4.0, -4], [4, 4]])
+    for parts in (dist.Normal(centres, 0.5).to_event(1), dist.MultivariateNormal(centres, jnp.eye(2) / 4)):
+        assert_matches(
+            mj.posterior(plane, None, np.full((4, 2), 4), prior=dist.MixtureSameFamily(halves, parts)), 4, 8**-0.5
+        )
+        assert_close(mj.expect(dist.MixtureSameFamily(halves, parts), lambda y: y[0] * y[1]), 16.0)
+    with pytest.raises(mj.ModelError, match="a distribution over points of `beliefs`"):
+        mj.posterior(line, None, [2.0], prior=dist.Normal(jnp.zeros(2)))

@@ -240,3 +240,16 @@ def test_a_forward_looking_evaluator_assesses_more_at_first():
 def test_bad_input(options, message):
     with pytest.raises(mj.ModelError, match=message):
         mj.simulate(effort, **options)
+
+
+def test_actions_that_matter_in_a_small_part_of_their_space():
+    model = mj.Model(
+        truth=lambda a, p: dist.Exponential(1.0),
+        perceived=lambda t, a, p: dist.Exponential(t),
+        utility=lambda t, a, p: -jnp.expm1(-t * a) / t - 0.2 * a,
+        actions=mj.Interval(0, 5000),
+        beliefs=mj.Interval(1e-6, 12),
+    )
+    assert_close(
+        mj.simulate(model, periods=1, paths=1, prior=dist.Gamma(3.0, 3.0)).actions[0, 0], 3 * (5 ** (1 / 3) - 1), 1e-3
+    )

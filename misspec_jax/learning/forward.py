@@ -58,7 +58,7 @@ def plan_ahead(
         or learners[0].agent.given.choice is not None
     ):
         raise ModelError(
-            "A `discount` needs one agent who maximises her payoff against her whole posterior, without `choice`."
+            "A `discount` needs one agent who maximises against her whole posterior: no `choice` or `anticipated`."
         )
     if not actions.is_interval and not (actions.is_finite and actions.levels[0] <= _MOST_ACTIONS):
         raise ModelError(

@@ -16,7 +16,7 @@ from ..numerics.domain import Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..problem.agent import Agent
-from .prior import Prior
+from .prior import Prior, can_draw
 from .skeleton import SAMPLES
 
 Cube = Float[Any, "particle free"]
@@ -84,6 +84,34 @@ class Learner:
             own = slice(first := int(np.searchsorted(self._kept, start)), first + stop - start - 1)
             cube = jnp.asarray(cube).at[:, own].set(jnp.diff(jnp.sort(cube[:, own]), prepend=0))
         return cube
+
+    def from_prior(self, even: Cube, key: Array, p: Params) -> Cube | None:
+        """Draws, which find a prior however narrow it is; None if it is only a density."""
+        if not can_draw(given := self.prior_key.value) or not self.domain.continuous.all() or self.domain.unbounded:
+            return None
+        self.log_prior(even[0], p)  # It names what is wrong with a prior.
+        prior, keys = Prior(self.agent.beliefs, given), jax.random.split(key, len(even))
+        return jax.vmap(lambda z, key: prior.draw(self.unit(z), key, p)[self._kept])(even, keys)
+
+    @cached_property
+    def _together(self) -> np.ndarray:
+        """Which coordinates share a simplex."""
+        group = np.arange(self.domain.dim)
+        for start, stop in self.domain.simplexes:
+            group[start:stop] = start
+        return 1.0 * (group[self._kept, None] == group[self._kept])
+
+    def _sums(self, x: Cube) -> Cube:
+        return x @ self._together if self.domain.simplexes else x
+
+    def log_odds(self, z: Cube) -> Cube:
+        """Coordinates without bounds, in which a posterior that piles up on a face is still near to normal."""
+        return jnp.log(jnp.maximum(z, 1e-300)) - jnp.log(jnp.maximum(1 - self._sums(z), 1e-300))
+
+    def from_log_odds(self, x: Cube) -> tuple[Cube, Float[Array, " particle"]]:
+        """The points, and the logarithm of the volume that they stand for."""
+        rest = -jnp.log1p(self._sums(odds := jnp.exp(x)))
+        return odds * jnp.exp(rest), (x + rest * (1 + 1 / self._together.sum(0))).sum(1)
 
     def samples(self, margin: float) -> Cube:
         """Points all over the space, this far in from its faces."""

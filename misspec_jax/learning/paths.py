@@ -185,6 +185,16 @@ class Path:
         mind, key = self.minds[k], jax.random.fold_in(self._key(1 + 2 * k), t)
         return mind.renew(placed, running, t, key, partial(utilities, mind.learner.agent, mind.learner, self.p))
 
+    def _misjudges(self, mind: Mind, placed: Placed, now: Now) -> Bool[Array, ""]:
+        """Whether the payoff's skeleton is off at the last actions, for a few particles."""
+        if (payoff := mind.shortcuts.payoff) is None:
+            return jnp.array(False)
+        learner, some = mind.learner, np.linspace(0, mind.learner.particles - 1, 7).astype(int)[1:-1]
+        points = jnp.vstack([payoff.rows, placed.cloud.z[some]])
+        values = jax.vmap(lambda z: learner.agent.gain(learner.unit(z), now.last, self.p))(points)
+        terms = values[: len(payoff.rows), None] * placed.payoffs[:, some]
+        return (jnp.abs(terms.sum(0) - values[len(payoff.rows) :]) > 1e-7 * jnp.abs(values).max()).any()
+
     def record(self, placed: tuple[Placed, ...], now: Now, t: Array) -> dict[str, Any]:
         statuses = [jnp.maximum(x.cloud.status, verdict(y.log_weights)) for x, y in zip(placed, now.minds, strict=True)]
         status = jnp.stack([jnp.where(now.invalid, int(Learned.INVALID), 0), *statuses]).max()
@@ -211,4 +221,7 @@ class Path:
             "players": jax.tree.map(lambda x: jnp.where(is_lost(status), jnp.nan, x), players),
             "status": status,
             "slip": slip,
+            "misjudged": jnp.array(
+                [self._misjudges(*x, now) for x in zip(self.minds, placed, strict=True)], bool
+            ).any(),
         }

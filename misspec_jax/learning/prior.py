@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -36,6 +37,11 @@ def _log_density(space: Space, given: Any, theta: PyTree, u: Point, p: Params) -
             raise ModelError("a space of covariance matrices has no uniform distribution, so it needs a prior.")
         return jnp.zeros(())
     if isinstance(given, dist.Distribution):
+        shape, own = jnp.shape(theta), distributions.shape(given)
+        if own != shape[len(shape) - len(own) :] or (distributions.is_discrete(given) and domain.continuous.all()):
+            raise ModelError(
+                f"it must be a distribution over points of `beliefs`, of shape {shape}, and this one is not."
+            )
         inside = jnp.all(cast(Any, given).support(theta))
         return jnp.where(inside, distributions.log_density(given, theta).sum(), -jnp.inf)
     if callable(given):
@@ -46,6 +52,22 @@ def _log_density(space: Space, given: Any, theta: PyTree, u: Point, p: Params) -
     if not (weights >= 0).all() or not weights.sum() > 0:
         raise ModelError("weights must not be negative, or all 0.")
     return distributions.log(jnp.asarray(weights, float))[jnp.round(u[0]).astype(int)]
+
+
+def can_draw(given: Any) -> bool:
+    if isinstance(given, Mapping):
+        return all(part is None or can_draw(part) for part in given.values())
+    return isinstance(given, dist.Distribution)
+
+
+def _drawn(given: Any, uniform: PyTree, key: Array) -> PyTree:
+    if isinstance(given, Mapping):
+        return {
+            name: _drawn(given.get(name), x, jax.random.fold_in(key, k)) for k, (name, x) in enumerate(uniform.items())
+        }
+    return (
+        uniform if given is None else given.sample(key, uniform.shape[: uniform.ndim - len(distributions.shape(given))])
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +82,11 @@ class Prior:
             return jnp.zeros(())
         with blame("prior"):
             return _log_density(space, self.given, space.point(u, p), u, p) + space.log_volume(u, p)
+
+    def draw(self, uniform: Point, key: Array, p: Params) -> Point:
+        """If `can_draw`. It may lie outside the space. Parts without a prior keep their values in `uniform`."""
+        space = cast(Space, self.side.space)
+        return space.coordinates(_drawn(self.given, space.point(uniform, p), key), p)
 
     def at(self, p: Params) -> Callable[[Point], Array]:
         return lambda u: self.log_density(u, p)

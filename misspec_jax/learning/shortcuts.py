@@ -3,13 +3,17 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
+from ..equilibrium.plan import COARSE_GRID
 from ..numerics import distributions
 from ..numerics.control import Care, care
+from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
 from ..problem.choice import Rule
 from ..problem.choosers import Problem
+from ..problem.mixtures import pure
 from .acting import draw, pick
 from .inputs import Settings
 from .learner import Learner
@@ -21,7 +25,7 @@ from .skeleton import SAMPLES, find_skeleton, stacked
 def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> Any:
     """Log likelihoods of scattered observations, and payoffs at scattered actions, with their arguments."""
     agent, inner, whole = learner.agent, learner.samples(1e-4), learner.samples(1e-15)
-    profiles = [side.domain.shuffled(SAMPLES, 7 + seat) for seat, side in enumerate(agent.everyone)]
+    profiles: list[Any] = [side.domain.shuffled(SAMPLES, 7 + seat) for seat, side in enumerate(agent.everyone)]
 
     def observation(us: Any, key: Array) -> Any:
         law = agent.given.law("truth", action := agent.action(us, p), p=p)
@@ -30,7 +34,15 @@ def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> An
             return action, pick(1.0 * (table > 0), noise.reshape(table.shape[:-1]) / 2)
         return action, draw(law, noise, lambda: key)
 
+    def best_reply(z: Array, us: Any) -> Array:
+        plays = tuple(map(pure, us))
+        return find_peaks(lambda u: agent.utility_of(u, pure(learner.unit(z)), plays, p), domain, COARSE_GRID).best
+
     with care(setting):
+        # The actions that matter may be a small part of their space.
+        if (domain := agent.actions.domain).is_interval and agent.given.has_payoff:
+            replies = jax.vmap(best_reply)(inner[::3], [x[::3] for x in profiles])
+            profiles[agent.seat] = jnp.asarray(profiles[agent.seat]).at[::3].set(jnp.nan_to_num(replies))
         rows = jax.vmap(observation)(profiles, jax.random.split(jax.random.key(0), SAMPLES))
         payoffs = jax.vmap(lambda z: utilities(agent, learner, p, z, profiles))(whole)
         return (learner.table(inner, rows, p), rows, inner), (payoffs, whole, profiles)

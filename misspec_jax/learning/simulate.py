@@ -96,13 +96,12 @@ def simulate(
         return run_paths(settings, design, (shortcuts, outlooks), key, paths, times, index)
 
     records = run(shortcuts, index)
-    # Where the sufficient statistics failed their audit, the whole history is used.
-    if (
-        any(own.likelihood for own in shortcuts)
-        and (doubtful := np.flatnonzero(~(records["slip"] <= AUDIT_TOLERANCE).all(1))).size
-    ):
-        again = run(tuple(own._replace(likelihood=None) for own in shortcuts), doubtful)
-        for whole, x in zip(*map(jax.tree.leaves, (records, again)), strict=True):
-            whole[doubtful] = x
+    # Where a skeleton fails its audit, all particles' payoffs or the whole history are used.
+    failures = {"payoff": lambda: records["misjudged"], "likelihood": lambda: ~(records["slip"] <= AUDIT_TOLERANCE)}
+    for name, failed in failures.items():
+        if any(getattr(own, name) for own in shortcuts) and (doubtful := np.flatnonzero(failed().any(1))).size:
+            shortcuts = tuple(own._replace(**{name: None}) for own in shortcuts)
+            for whole, x in zip(*map(jax.tree.leaves, (records, run(shortcuts, doubtful))), strict=True):
+                whole[doubtful] = x
     records = jax.tree.map(lambda x: x.reshape(*settings.shape, paths, *x.shape[1:]), records)
     return Simulation.of(model, settings, times, records)

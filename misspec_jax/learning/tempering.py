@@ -16,7 +16,7 @@ from .learner import Cube
 Densities = Callable[[Cube], Float[Array, "2 particle"]]  # The logarithms of the two, each up to a constant.
 
 _KEPT = 0.4  # The share of the effective size that one stage keeps.
-_MOST_STAGES, _MOST_SWEEPS = 600, 40
+_MOST_STAGES, _MOST_SWEEPS = 600, 60
 
 
 class Swarm(NamedTuple):
@@ -41,8 +41,11 @@ def _stride(gaps: Float[Array, " particle"], most: Array) -> Array:
     return lax.cond(effective_size(most * gaps) >= wanted, lambda: most, search)
 
 
-def _moved(densities: Densities, swarm: Swarm, beta: Array, key: Array) -> Swarm:
-    """Draws from a fitted normal serve a simple posterior. Differences of particles, at many scales, serve the rest."""
+def _moved(densities: Densities, swarm: Swarm, beta: Array, key: Array) -> tuple[Swarm, Array]:
+    """The particles, and how far they have mixed in each direction, where 1 is as far as an independent draw.
+
+    Draws from a fitted normal serve a simple posterior. Differences of particles, at many scales, serve the rest.
+    """
     count, dim = swarm.z.shape
     centre = swarm.z.mean(0)
     covariance = (swarm.z - centre).T @ (swarm.z - centre) / count
@@ -60,27 +63,32 @@ def _moved(densities: Densities, swarm: Swarm, beta: Array, key: Array) -> Swarm
         # A whole difference jumps between modes.
         scale = jnp.where(chances[0] < 0.1, 1, 1.7 / dim**0.5 * jnp.exp(-7 * (chances[0] - 0.1) ** 3))[:, None]
         drawn, is_fitted = noise.astype(float) @ root.T, (k == 0) | (fitted_rate > 0.3) | (k % 4 == 0)
-        z = jnp.where(is_fitted, centre + drawn, swarm.z + scale * (first - second) + 1e-9 * drawn)
+        # Every other time only some coordinates move, which suits those that are independent.
+        some = (noise > 0.5 + 0.05 * dim**0.5) | (k % 2 == 0) | (dim < 4)
+        stride = jnp.where(some, jnp.where(some.all(1, keepdims=True), scale, 0.7), 0)
+        z = jnp.where(is_fitted, centre + drawn, swarm.z + stride * (first - second) + 1e-9 * jnp.roll(drawn, 1, 0))
         before, after = (swarm.z - centre) @ whiten, (z - centre) @ whiten
         old, new = densities(z)
         correction = jnp.where(is_fitted, (after**2 - before**2).sum(1) / 2, 0)
         accepted = jnp.log(chances[1]) < level(old, new) - level(swarm.old, swarm.new) + correction
         proposed = Swarm(z, old, new, jnp.ones(count, bool))
         swarm = jax.tree.map(lambda x, y: jnp.where(accepted.reshape(-1, *[1] * (x.ndim - 1)), x, y), proposed, swarm)
-        # Independent draws are 2 * dim apart in squares.
-        travelled += (accepted * ((after - before) ** 2).sum(1)).mean() / (2 * dim)
+        # Independent draws are 2 apart in squares, in each direction.
+        travelled += jnp.where(accepted[:, None], (after - before) ** 2, 0).mean(0) / 2
         return k + 1, swarm, travelled, jnp.where(is_fitted, accepted.mean(), fitted_rate)
 
-    start = (0, swarm, jnp.zeros(()), jnp.zeros(()))
-    return lax.while_loop(lambda s: (s[0] < _MOST_SWEEPS) & ((s[2] < 1.5) | (s[1].moved.mean() < 0.9)), sweep, start)[1]
+    start = (0, swarm, jnp.zeros(dim), jnp.zeros(()))
+    return lax.while_loop(
+        lambda s: (s[0] < _MOST_SWEEPS) & ((s[2].min() < 1.5) | (s[1].moved.mean() < 0.9)), sweep, start
+    )[1:3]
 
 
 def temper(densities: Densities, z: Cube, key: Array) -> tuple[Swarm, Bool[Array, ""]]:
-    """From a sample of the first density. Also says whether the second was reached."""
+    """From a sample of the first density. Also says whether the second was reached by particles that still mix."""
     count = len(z)
 
     def stage(state: Any) -> Any:
-        k, swarm, beta = state
+        k, swarm, beta, _ = state
         gaps = jnp.nan_to_num(swarm.new - swarm.old, nan=-jnp.inf, neginf=-jnp.inf)
         gaps -= gaps.max()
         stride, keys = _stride(gaps, 1 - beta), jax.random.split(jax.random.fold_in(key, k), 3)
@@ -89,11 +97,13 @@ def temper(densities: Densities, z: Cube, key: Array) -> tuple[Swarm, Bool[Array
         # Shuffled by a stride that is prime, so that neighbours are not copies.
         chosen = jnp.minimum(chosen, count - 1)[jnp.arange(count) * 1_000_003 % count]
         beta = jnp.where(stride >= 1 - beta, 1, beta + stride)
-        return k + 1, _moved(densities, take(swarm, chosen)._replace(moved=jnp.zeros(count, bool)), beta, keys[1]), beta
+        swarm, mixed = _moved(densities, take(swarm, chosen)._replace(moved=jnp.zeros(count, bool)), beta, keys[1])
+        return k + 1, swarm, beta, mixed.min()
 
     def unfinished(state: Any) -> Array:
         return (state[2] < 1) & (state[0] < _MOST_STAGES) & (state[1].new > -jnp.inf).any()
 
     old, new = densities(z)
-    _, swarm, beta = lax.while_loop(unfinished, stage, (0, Swarm(z, old, new, jnp.ones(count, bool)), jnp.zeros(())))
-    return swarm, beta == 1
+    start = (0, Swarm(z, old, new, jnp.ones(count, bool)), jnp.zeros(()), jnp.zeros(()))
+    _, swarm, beta, mixed = lax.while_loop(unfinished, stage, start)
+    return swarm, (beta == 1) & (mixed > 0.1)

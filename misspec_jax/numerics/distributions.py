@@ -142,7 +142,13 @@ def log_density(law: Law, y: Array) -> Array:
     if is_a(law, dist.MultinomialProbs):
         return gammaln(law.total_count + 1.0) + (weigh(y, log(law.probs)) - gammaln(y + 1.0)).sum(-1)
     if is_a(law, MIXTURES) and not law.batch_shape:
-        parts = jnp.stack([log_density(part, y) for part in components(law)], -1)
+        parts = jnp.stack(
+            [
+                log_density(part, y).sum(tuple(range(-len(part.batch_shape), 0)))
+                for part in map(unwrap, components(law))
+            ],
+            -1,
+        )
         return _log_sum_exp(parts + log(law.mixing_distribution.probs))
     return law.log_prob(y)
 
@@ -216,6 +222,7 @@ def entries(law: Law) -> Callable[[Any], Law]:
     while is_a(law, dist.ExpandedDistribution):
         law = unwrap(law.base_dist)
     names = {name: rule.event_dim for name, rule in law.arg_constraints.items() if name in vars(law)}
+    names = {"loc": 1, "scale_tril": 2} if is_a(law, dist.MultivariateNormal) else names
 
     def entry(index: Any) -> Law:
         arguments = {}
@@ -234,7 +241,9 @@ def entries(law: Law) -> Callable[[Any], Law]:
 def components(mixture: Law) -> list[Law]:
     if isinstance(mixture, dist.MixtureGeneral):
         return list(mixture.component_distributions)
-    return list(map(entries(mixture.component_distribution), range(mixture.mixture_size)))
+    each = unwrap(mixture.component_distribution)
+    places = np.arange(math.prod(each.batch_shape)).reshape(each.batch_shape)  # A component may be a batch itself.
+    return list(map(entries(each), places))
 
 
 def factor(law: Law) -> tuple[list[Law], Callable[[list[Array]], Array]]:
