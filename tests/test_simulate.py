@@ -253,3 +253,13 @@ def test_actions_that_matter_in_a_small_part_of_their_space():
     assert_close(
         mj.simulate(model, periods=1, paths=1, prior=dist.Gamma(3.0, 3.0)).actions[0, 0], 3 * (5 ** (1 / 3) - 1), 1e-3
     )
+
+
+def test_particles_keep_their_spread_when_the_data_lie_far_from_the_prior():
+    model = mj.Model(
+        truth=lambda a, p: dist.Normal(jnp.array([40.0, -30.0]), 1.0),
+        perceived=lambda t, a, p: dist.Normal(t, 1.0),
+        beliefs=mj.Box([-50, -50], 50),
+    )
+    run = mj.simulate(model, periods=4, paths=20, times=[1, 2, 3], prior=dist.Normal(jnp.zeros(2), 3.0))
+    np.testing.assert_allclose(run.belief_std * np.sqrt(1 / 9 + run.times)[:, None], 1, atol=0.15)

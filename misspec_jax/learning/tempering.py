@@ -1,5 +1,6 @@
 """Sequential Monte Carlo: carry equally weighted particles from one density to another by resampling and moving."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from .learner import Cube
 Densities = Callable[[Cube], Float[Array, "2 particle"]]  # The logarithms of the two, each up to a constant.
 
 _KEPT = 0.4  # The share of the effective size that one stage keeps.
+_WIDE_SHARE = 0.25
 _MOST_STAGES, _MOST_SWEEPS = 600, 60
 
 
@@ -52,6 +54,15 @@ def _moved(densities: Densities, swarm: Swarm, beta: Array, key: Array) -> tuple
     root = jnp.linalg.cholesky(covariance + jnp.diag(1e-12 * jnp.diag(covariance) + 1e-30))
     whiten = solve_triangular(root, jnp.eye(dim), lower=True).T
 
+    widening = 1 + 1.5 / dim**0.5
+
+    def log_proposal(x: Cube) -> Array:
+        """Some draws are wider. Else a sample that lags behind a moving density would narrow at every stage."""
+        squares = (x**2).sum(1) / 2
+        return jnp.logaddexp(
+            -squares, math.log(_WIDE_SHARE / (1 - _WIDE_SHARE) / widening**dim) - squares / widening**2
+        )
+
     def level(old: Array, new: Array) -> Array:
         return jnp.nan_to_num((1 - beta) * old + beta * new, nan=-jnp.inf, neginf=-jnp.inf)
 
@@ -63,13 +74,14 @@ def _moved(densities: Densities, swarm: Swarm, beta: Array, key: Array) -> tuple
         # A whole difference jumps between modes.
         scale = jnp.where(chances[0] < 0.1, 1, 1.7 / dim**0.5 * jnp.exp(-7 * (chances[0] - 0.1) ** 3))[:, None]
         drawn, is_fitted = noise.astype(float) @ root.T, (k == 0) | (fitted_rate > 0.3) | (k % 4 == 0)
+        drawn *= jnp.where(chances[0] < _WIDE_SHARE, widening, 1)[:, None]
         # Every other time only some coordinates move, which suits those that are independent.
         some = (noise > 0.5 + 0.05 * dim**0.5) | (k % 2 == 0) | (dim < 4)
         stride = jnp.where(some, jnp.where(some.all(1, keepdims=True), scale, 0.7), 0)
         z = jnp.where(is_fitted, centre + drawn, swarm.z + stride * (first - second) + 1e-9 * jnp.roll(drawn, 1, 0))
         before, after = (swarm.z - centre) @ whiten, (z - centre) @ whiten
         old, new = densities(z)
-        correction = jnp.where(is_fitted, (after**2 - before**2).sum(1) / 2, 0)
+        correction = jnp.where(is_fitted, log_proposal(before) - log_proposal(after), 0)
         accepted = jnp.log(chances[1]) < level(old, new) - level(swarm.old, swarm.new) + correction
         proposed = Swarm(z, old, new, jnp.ones(count, bool))
         swarm = jax.tree.map(lambda x, y: jnp.where(accepted.reshape(-1, *[1] * (x.ndim - 1)), x, y), proposed, swarm)
