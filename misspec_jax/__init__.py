@@ -30,6 +30,7 @@ from .numerics.expectation import expect
 from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, Simplex, Space
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
+from .problem.mdp import MDP
 from .problem.model import Model, Player
 from .statics.calibration import Calibration, calibrate
 from .statics.correct import Welfare, welfare
@@ -40,6 +41,7 @@ from .statics.tracing.results import Branch, Event, FoldCurve, Trace
 from .statics.tracing.trace import trace, trace_fold
 
 __all__ = [
+    "MDP",
     "Box",
     "Branch",
     "Calibration",

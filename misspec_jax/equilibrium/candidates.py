@@ -9,7 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from ..numerics.control import take
+from ..numerics.domain import Domain
 from ..numerics.linear import finite
+from ..numerics.peaks import find_peaks
+from ..numerics.separable import chain, chances
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile
@@ -71,8 +74,19 @@ def canonical(mixture: Mixture) -> Mixture:
     return Mixture(jnp.where(weights[:, None] > 0, atoms, atoms[0]), weights)
 
 
+def tidy(domain: Domain, mixture: Mixture) -> Mixture:
+    """`canonical`, and of strategies a chain."""
+    if domain.is_table and len(mixture.weights) > 1:
+        return Mixture(*chain(chances(domain, *mixture), len(mixture.weights)))
+    return canonical(mixture)
+
+
 def beats_all(problem: Problem, i: int, profile: Profile, p: Params) -> Bool[Array, ""]:
     """A loose first test of a finite chooser, so that the many roots on irrelevant supports take no slots."""
-    values = jax.vmap(problem.objective(i, profile, p))(problem.domains[i].grid(0))
+    f, domain = problem.objective(i, profile, p), problem.domains[i]
+    if domain.is_table:
+        top, used = find_peaks(f, domain, 0).values[0], jax.vmap(f)(profile[i].atoms)
+        return ~(used.min(where=profile[i].weights > 0, initial=jnp.inf) < top - 1e-7 * finite(jnp.abs(top)) - 1e-12)
+    values = jax.vmap(f)(domain.grid(0))
     used = jnp.where(profile[i].weights > 0, values[profile[i].atoms[:, 0].astype(int)], jnp.inf)
     return ~(used.min() < values.max() - 1e-7 * finite(jnp.abs(values)).max())

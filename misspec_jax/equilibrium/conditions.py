@@ -42,7 +42,7 @@ class Layout:
         self.domains = problem.domains
         self.atoms, self.weights, self.blocks, at = [], [], [], 0
         for domain, mixture in zip(self.domains, profile, strict=True):
-            middle = at + (0 if domain.is_finite else mixture.atoms.size)
+            middle = at + (0 if domain.is_discrete else mixture.atoms.size)
             end = middle + (len(mixture.weights) if len(mixture.weights) > 1 else 0)
             self.atoms.append(slice(at, middle))
             self.weights.append(slice(middle, end))
@@ -84,7 +84,7 @@ class Layout:
         moved = []
         for i, (domain, mixture, step) in enumerate(zip(self.domains, profile, steps, strict=True)):
             atoms, weights = mixture
-            if not domain.is_finite:
+            if not domain.is_discrete:
                 start = domain.inside(atoms) if inside else atoms
                 atoms = over_atoms(domain.move, start, self.atom_steps(i, mixture, step))
             if len(weights) > 1:
@@ -126,7 +126,7 @@ def conditions(
             kink,
         )
         # A gradient is taken just inside a bound, but indifference is between the atoms themselves.
-        exact = len(values) == 1 or inside or problem.domains[i].is_finite
+        exact = len(values) == 1 or inside or problem.domains[i].is_discrete
         return (values if exact else jax.vmap(f)(moved[i].atoms)), gradients
 
     values, gradients = zip(*map(of, range(len(profile))), strict=True)

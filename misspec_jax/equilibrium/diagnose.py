@@ -1,6 +1,7 @@
 """Say what is wrong with a model in which a search or a survey met trouble."""
 
 from collections import OrderedDict
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,8 +15,8 @@ from ..numerics.spaces import Params
 from ..problem.agent import divergence, utility
 from ..problem.choice import Rule
 from ..problem.choosers import Problem
-from ..problem.mixtures import at_every_combination, pure
-from ..problem.primitives import Primitives
+from ..problem.mixtures import Mixture, Profile, pure
+from ..problem.primitives import SIGNAL, Primitives
 from .status import Flag
 from .survey import Probe, Sighting
 from .tables import show
@@ -52,21 +53,30 @@ def _faults(given: Primitives, theta: Any, a: Any, p: Params) -> OrderedDict[str
     return faults
 
 
-def _places(problem: Problem, seat: int, sighting: Sighting, p: Params) -> tuple[Any, Any]:
-    """Each `theta` and `a` that an agent's functions meet at a sighting."""
-    agent, profile = problem.agents[seat], tuple(map(pure, map(jnp.asarray, sighting.points)))
-    mixtures = [problem.held(seat, profile), *problem.plays(profile, p)]
-    return at_every_combination(mixtures, lambda x: (agent.beliefs.point(x[0], p), agent.action(x[1:], p)))
+def _situation(problem: Problem, seat: int, sighting: Sighting, p: Params) -> tuple[Mixture, Profile, Params]:
+    profile = tuple(map(pure, map(jnp.asarray, sighting.points)))
+    return problem.held(seat, profile), problem.plays(profile, p), p
+
+
+def _places(problem: Problem, seat: int, sighting: Sighting, p: Params) -> tuple[Any, Any, Any]:
+    """Each `theta`, `a` and `p` that an agent's functions meet at a sighting."""
+    agent = problem.agents[seat]
+    with care(Care(0, audit=False)):
+        return agent.everywhere(
+            lambda t, us, p: (agent.beliefs.point(t, p), agent.action(us, p), p),
+            *_situation(problem, seat, sighting, p),
+        )
 
 
 def _undefined(problem: Problem, seat: int, level: int, sighting: Sighting, p: Params) -> ModelError:
-    given, places = problem.agents[seat].given, _places(problem, seat, sighting, p)
+    agent, places = problem.agents[seat], _places(problem, seat, sighting, p)
     with care(Care(level, audit=False)):
-        faults = jax.jit(jax.vmap(lambda x, p: _faults(given, x[0], x[1], p), (0, None)))(places, p)
+        faults = jax.jit(jax.vmap(partial(_faults, agent.given)))(*places)
+        own = agent.faults(*_situation(problem, seat, sighting, p))
     otherwise = _BAD_RULE if isinstance(problem.choices[seat], Rule) else "An objective is NaN at {}."
-    message, at = next(((m, where.argmax()) for m, where in faults.items() if where.any()), (otherwise, 0))
-    theta, a = take(places, at)
-    named = {"theta": theta} if message == _BAD_RULE else {"a": a, "theta": theta}
+    message, at = next(((m, where.argmax()) for m, where in (faults | own).items() if where.any()), (otherwise, 0))
+    theta, a, seen = take(places, at)
+    named = {"theta": theta} if message in (_BAD_RULE, *own) else {"a": a, "s": seen.get(SIGNAL), "theta": theta}
     where = ", ".join(f"{name} = {show(value)}" for name, value in named.items() if value is not None)
     nested = " An `argmax` inside it also gives NaN if it fails." if "argmax" in problem.marks else ""
     return ModelError(message.format(where) + nested)
@@ -94,7 +104,7 @@ def raise_for_probe(problem: Problem, level: int, probe: Probe, p: Params) -> No
                 raise ModelError(_IMPOSSIBLE)
             # A dip along a line through several dimensions need not be a second peak.
             if problem.single_peaked and sighting.seen and problem.domains[i].is_interval:
-                theta, a = take(_places(problem, seat, sighting, p), 0)
+                theta, a, _ = take(_places(problem, seat, sighting, p), 0)
                 where = f" at theta = {show(theta)}" if i < players and theta is not None else f" at a = {show(a)}"
                 raise _second_peak(problem, i, where)
     raise_for_flags(problem, int(probe.flags))

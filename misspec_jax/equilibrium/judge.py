@@ -53,11 +53,9 @@ def mixtures(problem: Problem, seat: int, profile: Profile, p: Params) -> dict[s
     """One agent's atoms, weights and means, in the user's terms."""
     agent, held = problem.agents[seat], problem.held(seat, profile)
     played = problem.choices[seat].reported(agent, held, problem.plays(profile, p), p)
-    fields = {}
+    fields = agent.extras(problem.plays(profile, p), p)
     for side, mixture, names in ((agent.actions, played, ACTION_FIELDS), (agent.beliefs, held, BELIEF_FIELDS)):
-        points, weights = side.points(mixture.atoms, p), mixture.weights
-        mean = jax.tree.map(lambda x, w=weights: x[0] if len(x) == 1 else jnp.tensordot(w, x, 1), points)
-        values = (*side.shown(mixture, p)[:2], mean) if side.space else (None,) * 3
+        values = (*side.shown(mixture, p)[:2], side.mean(mixture, p)) if side.space else (None,) * 3
         fields |= dict(zip(names, values, strict=True))
     return fields
 
@@ -65,7 +63,7 @@ def mixtures(problem: Problem, seat: int, profile: Profile, p: Params) -> dict[s
 def accounts(problem: Problem, seat: int, profile: Profile, p: Params, earned: list[Scalar]) -> dict[str, Scalar]:
     """One agent's payoffs and divergence, given what each chooser earns."""
     agent, held, plays = problem.agents[seat], problem.held(seat, profile), problem.plays(profile, p)
-    maximises = agent.given.choice is None and agent.given.has_payoff
+    maximises = agent.given.choice is None and agent.given.has_payoff and not agent.axis
     fitter = problem.statistician(seat)
     return dict(
         divergence=agent.divergence(held.atoms[0], plays, p) if fitter is None else -earned[fitter],

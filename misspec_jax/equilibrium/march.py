@@ -72,7 +72,7 @@ class _State(NamedTuple):
 
 
 def _judge_step(
-    left: Node, node: Node, sign: Scalar, at_root: Truth, longest: Scalar, tolerance: Scalar
+    left: Node, node: Node, sign: Scalar, at_root: Truth, longest: Scalar, tolerance: Scalar, few: int
 ) -> tuple[Truth, Truth]:
     """Whether no root can hide between two nodes, and whether the reply or the value jumps between them."""
     h = node.t - left.t
@@ -89,6 +89,9 @@ def _judge_step(
     explained = jnp.abs(a1 - a0 - (b0 + b1) / 2) <= tolerance * jnp.minimum(a0 + jnp.abs(b0) / 2, a1 + jnp.abs(b1) / 2)
     explained &= (jnp.abs(_softening(left, node, longest)) <= 1.2) | (h < 1e-7)
     safe = clear & jnp.where(jumped, h <= _JUMP_SHARE * longest, explained)
+    if few:  # Each switch moves the drift by little, so far from a root they need not be located.
+        slight = (node.reply != left.reply).sum() <= few
+        safe |= slight & clear & explained & ~at_root & (sign * node.drift > 0) & ~dead0 & ~dead1
     return safe | (h <= _SHORTEST) | (dead0 & dead1) | (left.flat & node.flat), jumped
 
 
@@ -141,7 +144,7 @@ class _Verdict(NamedTuple):
     rising: Truth
 
 
-def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar) -> _Verdict:
+def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar, few: int) -> _Verdict:
     left, sign, first, dead = state.left, state.sign, state.left.t < 0, node.value == -jnp.inf
     level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
     idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
@@ -152,7 +155,7 @@ def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar) -> _Ve
     crossed = ~untested & ((rising != (sign > 0)) | (~dead & (node.drift == 0)))
     tiny = jnp.abs(node.drift) <= (1e-10 * jnp.abs(node.slope) + ROUNDING * node.size) * room(node.t)
     at_root = ~untested & ~dead & (tiny | idle) & (sign * node.slope < 0) & (crossed | idle | (state.right.t <= 1))
-    safe, jumped = _judge_step(left, node, sign, at_root, longest, jnp.where(nearest < 1, 1 / 8, 1 / 2))
+    safe, jumped = _judge_step(left, node, sign, at_root, longest, jnp.where(nearest < 1, 1 / 8, 1 / 2), few)
     closing = (
         safe
         & (at_root | (~crossed & (6 * jnp.abs(node.drift) < jnp.abs(left.drift))))
@@ -174,11 +177,18 @@ def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar) -> _Ve
 
 
 def march(
-    evaluate: Callable[[Scalar, Point], Node], guess: Point, effort: Array, budget: Array, capacity: int, hasty: bool
+    evaluate: Callable[[Scalar, Point], Node],
+    guess: Point,
+    effort: Array,
+    budget: Array,
+    capacity: int,
+    hasty: bool,
+    few: int,
 ) -> Marched:
     """All roots, and each end at which the drift points outward.
 
     `evaluate(t, guess)` finds the reply near `guess`. A hasty march expects no jumps, and stops at the first trouble.
+    Up to `few` parts of a strategy may switch within one step.
     """
     longest, fatal = 1 / effort, -1 if hasty else int(Flag.INVALID)
     nearest = jnp.where(effort >= FINE, _NEAREST, 2)
@@ -186,7 +196,7 @@ def march(
     def step(_: Array, state: _State) -> _State:
         result, active = state.result, state.trial >= 0
         node = evaluate(jnp.abs(state.trial), state.guess)
-        seen, h = _verdict(state, node, longest, nearest), node.t - state.left.t
+        seen, h = _verdict(state, node, longest, nearest, few), node.t - state.left.t
         flags = result.flags | jnp.where(active, node.flags | _degeneracy(state, node, seen, longest), 0)
         flat_ends = result.flat_ends | (active & node.flat & (node.t == np.array([0, 1])))
 

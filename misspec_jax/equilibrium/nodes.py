@@ -87,7 +87,7 @@ class Scan(NamedTuple):
         values = local.values[self.side]
         drift, own = project(local.residual[mine]), -project(project(local.matrix[mine, mine]))
         velocity, indirect, firmness = jnp.zeros(self.domain.dim), jnp.zeros(()), jnp.zeros(())
-        if not self.domain.is_finite:
+        if not self.domain.is_discrete:
             free = (local.movable & ~local.on_bound)[theirs]
             curvature = restrict(local.matrix[theirs, theirs], free)
             coupling = jnp.where(free, -project(local.matrix[mine, theirs].T), 0)

@@ -73,9 +73,10 @@ def method(problem: Problem, plan: Plan) -> Method:
     """The cheapest proposers that cover every kind of equilibrium that the plan allows."""
     domains, single = problem.domains, plan.single
     sizes = [d.levels[0] if d.is_finite else math.inf for d in domains]
+    longest = [1 + sum(d.levels) - d.dim if d.is_discrete else math.inf for d in domains]
 
     def slots(*wanted: float) -> tuple[int, ...]:
-        return tuple(1 if one else int(min(n, size)) for one, n, size in zip(single, wanted, sizes, strict=True))
+        return tuple(1 if one else int(min(n, size)) for one, n, size in zip(single, wanted, longest, strict=True))
 
     if problem.is_bimatrix:
         return Method((), False, slots(*sizes))
@@ -83,20 +84,22 @@ def method(problem: Problem, plan: Plan) -> Method:
         return Method((), False, (1,) * len(domains), True)
     if len(domains) != 2:
         # Every objective is a sum over all combinations of atoms, and there should be a few thousand at most.
-        most = max(2, int(4096 ** (1 / max(1, sum(d.is_finite for d in domains)))))
+        most = max(2, int(4096 ** (1 / max(1, sum(d.is_discrete for d in domains)))))
         return Method(
             (),
             True,
             slots(
                 *(
-                    (most if problem.is_finite else min(most, plan.atoms + 1)) if d.is_finite else plan.atoms
+                    (most if problem.is_finite else min(most, plan.atoms + 1 + d.is_table))
+                    if d.is_discrete
+                    else plan.atoms
                     for d in domains
                 )
             ),
         )
     sizes = [max(size, 2) for size in sizes]  # The one edge of a single point has two ends.
-    # A scan reads a jump of the reply as a mixture, which takes an objective that is linear in it.
-    sides = [i for i in (1, 0) if problem.choosers[i].linear or single[1 - i]]
+    # A scan reads a jump of the reply as a mixture, which takes an objective that is monotone in its weight.
+    sides = [i for i in (1, 0) if problem.choosers[i].monotone or single[1 - i]]
     for i in sorted(sides, key=lambda i: not problem.choosers[i].concave):
         if (domains[i].is_interval and single[i]) or sizes[i] <= 2:
             return Method((i,), False, slots(2, 2))
@@ -104,7 +107,7 @@ def method(problem: Problem, plan: Plan) -> Method:
     scans = tuple(i for i in sorted(sides) if domains[i].is_interval or sizes[i] <= most_points)
     # Against a single point with k degrees of freedom, k + 1 atoms are the most that can tie.
     ties = [domains[1 - i].freedom + 1 if single[1 - i] else math.inf for i in (0, 1)]
-    wanted = [min(n, plan.atoms + domains[i].is_finite) for i, n in enumerate(ties)]
+    wanted = [min(n, plan.atoms + domains[i].is_discrete + domains[i].is_table) for i, n in enumerate(ties)]
     chosen = slots(*wanted)
     covered = any(domains[i].is_finite and single[1 - i] and chosen[i] <= 2 for i in scans)
     return Method(scans, not covered, chosen)

@@ -13,12 +13,13 @@ from ..numerics.ascent import Scalar, climb_rough, is_held, step_size
 from ..numerics.control import batched_like, repeat, select
 from ..numerics.domain import Domain, Point
 from ..numerics.linear import Vector, finite, shortest_step
+from ..numerics.separable import chances
 from ..numerics.spaces import Params
 from ..numerics.stationarity import find_kink
 from ..numerics.structure import JUMPY, SMOOTH
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile, replaced
-from .candidates import canonical
+from .candidates import tidy
 from .conditions import Layout, Local, linearise, over_atoms
 
 _MOST_STEPS = 60
@@ -43,15 +44,21 @@ def _stop_short(domain: Domain, old: Point, new: Point) -> Point:
     return domain.clip(jnp.where(domain.continuous, jnp.where(new < 0, low, jnp.where(new > 1, high, new)), old))
 
 
+def _shares(domain: Domain, mixture: Mixture) -> Array:
+    """What must stay positive. A strategy's chances may pass from one chain to another."""
+    return chances(domain, *mixture) if domain.is_table else mixture.weights
+
+
 def _advance(layout: Layout, profile: Profile, step: Vector) -> Profile:
     """Take as much of a step as keeps every weight positive."""
     length = jnp.minimum(1, _LONGEST_STEP / jnp.abs(step).max())
-    for old, new in zip(profile, layout.move(profile, layout.split(step)), strict=True):
-        to_zero = jnp.where(new.weights < old.weights, old.weights / (old.weights - new.weights), jnp.inf)
+    for domain, *pair in zip(layout.domains, profile, layout.move(profile, layout.split(step)), strict=True):
+        old, new = (_shares(domain, mixture) for mixture in pair)
+        to_zero = jnp.where(new < old, old / (old - new), jnp.inf)
         length = jnp.minimum(length, 0.9 * to_zero.min())
     moved = zip(layout.domains, profile, layout.move(profile, layout.split(length * step)), strict=True)
     return tuple(
-        canonical(Mixture(jax.vmap(partial(_stop_short, domain))(old.atoms, new.atoms), new.weights))
+        tidy(domain, Mixture(jax.vmap(partial(_stop_short, domain))(old.atoms, new.atoms), new.weights))
         for domain, old, new in moved
     )
 
@@ -123,10 +130,15 @@ def polish(problem: Problem, start: Profile, p: Params, pin: Pin | None = None) 
             full, singular = shortest_step(matrix, residual, free)
         else:
             residual, full, singular = _pinned_step(local, state.profile, pin)
-        size, moved = step_size(local.position, full), _advance(local.layout, state.profile, full)
+        # An atom of a chain may have next to no weight although no chance is small.
+        chains = local.layout.mask(
+            *(w for w, d in zip(local.layout.weights, problem.domains, strict=True) if d.is_table)
+        )
+        size = step_size(jnp.where(chains, 0.02, local.position) if chains.any() else local.position, full)
+        moved = _advance(local.layout, state.profile, full)
         stopped, misfit = (size < 1e-10) | ((size < 1e-8) & (size > state.size / 2)), jnp.abs(residual).max()
         # If the conditions come to hold while a weight fades, there is a tie with an unused atom to locate.
-        lightest = jnp.stack([m.weights.min(where=m.weights > 0, initial=1) for m in moved]).min()
+        lightest = jnp.stack([x.min(where=x > 0, initial=1) for x in map(_shares, problem.domains, moved)]).min()
         faded = lightest < jnp.where(misfit < 1e-7, 1e-14, 1e-10)
         failed = jnp.array([*map(has_twins, moved), faded, ~jnp.isfinite(size)]).any()
         converged = stopped & ~failed & (lightest > 1e-10) & (misfit < 1e-7)

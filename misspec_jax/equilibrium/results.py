@@ -39,6 +39,7 @@ class Equilibrium(eqx.Module):
     isolated: Bool[Array, ""]  # Whether no other equilibrium has actions arbitrarily close to these.
     unique_belief: Bool[Array, ""]  # Whether no other belief would support the actions.
     component: Int[Array, ""]  # The same for the listed points of one continuum.
+    stationary: Float[Array, " state"] | None = None  # In an MDP, the true distribution of the state.
 
     @property
     def players(self) -> "Players":

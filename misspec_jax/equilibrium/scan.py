@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from ..numerics.control import batched_like
+from ..numerics.separable import mixed_options
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile
@@ -23,6 +24,7 @@ from .plan import BRISK, Plan
 from .status import Flag, flag
 
 _LANES_AT_ONCE = 256
+_FEW = 16  # One part in this many of a strategy may switch within a step.
 
 
 def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> Candidates:
@@ -31,7 +33,11 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
     if size > 2:  # There are many edges, and a drift along one is tame.
         effort = jnp.maximum(effort // 4, 16)
     # Each jump between two points of a finite set takes some dozens of steps.
-    budget = jnp.where(effort < BRISK + 1, 3, 24) * effort + plan.careful * 400 + 60 * this.domain.levels[0]
+    budget = (
+        jnp.where(effort < BRISK + 1, 3, 24) * effort
+        + plan.careful * 400
+        + 60 * sum(this.domain.levels[: this.domain.parts or 1])
+    )
     capacity = plan.capacity if size <= 2 else max(4, plan.capacity // 4)
     budget += jnp.where(effort > BRISK, 64 * capacity, 0)
 
@@ -43,6 +49,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
             budget,
             capacity,
             plan.hasty,
+            this.domain.parts * this.domain.is_table // _FEW,
         )
         if not plan.careful:  # Any flat reply is flagged already.
             return marched, jnp.zeros(2, bool)
@@ -59,7 +66,11 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
 
     if own.is_interval:
         marched, open_ends = lane(None)
-        return Candidates(*proposals(None, marched), marched.flags | flag(Flag.DEGENERATE, open_ends))
+        profiles, found = proposals(None, marched)
+        flags = marched.flags | flag(Flag.DEGENERATE, open_ends)
+        if this.domain.is_table:  # Parts that switch together can mix in many ways.
+            flags |= flag(Flag.DEGENERATE, found & (mixed_options(this.domain, *profiles[this.other]) > 1))
+        return Candidates(profiles, found, flags)
 
     pairs = np.transpose(np.triu_indices(size, 1)) if size > 1 else np.zeros((1, 2), int)
 

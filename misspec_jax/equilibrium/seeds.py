@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..numerics.domain import Domain
+from ..numerics.separable import chain
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile
 from .plan import EXHAUSTIVE, Method
@@ -49,21 +50,29 @@ def _patterns(problem: Problem, method: Method, generic: bool) -> Sizes:
 
 
 def supports_to_try(problem: Problem, method: Method) -> list[tuple[tuple[int, ...], ...]]:
-    """Every support of the finite choosers, if there are few and no scan covers them.
+    """Every support of the finite choosers, or of each part of their strategies, if there are few and no scan covers them.
 
     Where three or more mix the conditions are not linear, so those come several times.
     """
-    finite = [(d.levels[0], n) for d, n in zip(problem.domains, method.slots, strict=True) if d.is_finite]
-    tries = min(8, _MOST_TRIES // math.prod(2**size - 1 for size, _ in finite))
+    finite = [(d, n) for d, n in zip(problem.domains, method.slots, strict=True) if d.is_discrete]
+    sizes = [1 if k >= d.dim - d.spare else size for d, _ in finite for k, size in enumerate(d.levels)]
+    tries = min(8, _MOST_TRIES // math.prod(2**size - 1 for size in sizes))
     if (
         not finite
-        or len(problem.choosers) == 2
+        or (len(problem.choosers) == 2 and not any(d.is_table for d, _ in finite))
         or tries < 2 + 2 * problem.is_finite
-        or any(size > slots for size, slots in finite)
+        or any(d.is_finite and d.levels[0] > slots for d, slots in finite)
     ):
         return []
-    subsets = [[s for k in range(size) for s in combinations(range(size), k + 1)] for size, _ in finite]
-    every = [each for each in product(*subsets) for _ in range(tries if sum(len(s) > 1 for s in each) > 2 else 1)]
+    subsets = [[s for k in range(size) for s in combinations(range(size), k + 1)] for size in sizes]
+    ends = np.cumsum([d.dim for d, _ in finite])
+
+    def times(each: tuple[tuple[int, ...], ...]) -> int:
+        if any(sum(map(len, each[end - d.dim : end])) - d.dim >= n for (d, n), end in zip(finite, ends, strict=True)):
+            return 0
+        return tries if sum(len(s) > 1 for s in each) > 2 or any(d.is_table for d, _ in finite) else 1
+
+    every = [each for each in product(*subsets) for _ in range(times(each))]
     return [every[k] for k in np.random.default_rng(0).permutation(len(every))]
 
 
@@ -90,8 +99,17 @@ def scatter(problem: Problem, method: Method, generic: bool = True) -> Seeds:
 
     def mixture(i: int) -> Mixture:
         domain, slots = problem.domains[i], method.slots[i]
+        first = sum(d.dim for d in problem.domains[:i] if d.is_discrete)
+        if supports and domain.is_table:
+            options = range(max(domain.levels))
+            used = np.array(
+                [[[k in s for k in options] for s in each[first : first + domain.dim]] for each in supports]
+            )
+            mass = used[index % len(used)] * (0.1 + rng.exponential(size=(count, *used.shape[1:])))
+            sizes[:, i] = 1 + (mass > 0).sum((1, 2)) - domain.dim
+            return Mixture(*jax.vmap(lambda x: chain(x / x.sum(1, keepdims=True), slots))(mass))
         if supports and domain.is_finite:
-            own = [each[sum(d.is_finite for d in problem.domains[:i])] for each in supports]
+            own = [each[first] for each in supports]
             sizes[:, i] = np.resize([len(s) for s in own], count)
             points = np.resize(np.array([(s * slots)[:slots] for s in own], float), (count, slots))[..., None]
         else:

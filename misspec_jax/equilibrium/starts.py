@@ -17,7 +17,7 @@ from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile, pure, replaced
-from .candidates import Candidates, beats_all, canonical, concatenate, distinct
+from .candidates import Candidates, beats_all, concatenate, distinct, tidy
 from .plan import COARSE_GRID, Method, Plan
 from .polish import has_twins, polish
 from .seeds import BATCH, Seeds, pick, scatter, supports_to_try
@@ -47,7 +47,7 @@ def _begin(problem: Problem, plan: Plan, movers: list[int], seeds: Seeds, p: Par
 
         peaks, exist = jax.vmap(lambda target, near: reply(i, against(target), near))(seeds.targets[i], own.atoms)
         # A likely support is the best peaks against one point, or the best peak against each of several.
-        together = exist[0] & ((seeds.variant > 3) | problem.domains[i].is_finite)
+        together = exist[0] & ((seeds.variant > 3) | problem.domains[i].is_discrete)
         atoms = jnp.where(together[:, None], peaks[0], peaks[:, 0])
         iterates = seeds.variant % 3 == 2
         follows = (turn == 1) & ((seeds.sizes > 1).any() | (seeds.variant % 3 == (i >= len(problem.agents))))
@@ -59,7 +59,7 @@ def _begin(problem: Problem, plan: Plan, movers: list[int], seeds: Seeds, p: Par
             profile = update(i, turn, profile)
         return profile
 
-    return tuple(map(canonical, lax.fori_loop(0, _ROUNDS, all_update, seeds.profile)))
+    return tuple(map(tidy, problem.domains, lax.fori_loop(0, _ROUNDS, all_update, seeds.profile)))
 
 
 _Progress = tuple[Candidates, Array]  # What has been found, and after how many batches the last of it was.
@@ -83,7 +83,8 @@ def _between_known(problem: Problem, plan: Plan, known: Candidates, seeds: Seeds
         spare = np.arange(len(first.weights)) == (first.weights > 0).sum()
         weights = jnp.where(spare, first.weights.max(), first.weights)
         union = Mixture(jnp.where(spare[:, None], second.atoms[0], first.atoms), weights / weights.sum())
-        return canonical(select(unite & (jnp.abs(first.atoms - second.atoms[0]).max(1).min() > 1e-2), union, blend))
+        apart = jnp.abs(first.atoms - second.atoms[0]).max(1).min() > 1e-2
+        return tidy(domain, select(unite & apart, union, blend))
 
     return tuple(map(combine, range(len(problem.choosers))))
 
@@ -93,7 +94,7 @@ def from_starts(
 ) -> Candidates:
     """Add to `known` what at least `effort` starts find. They go on until the later half of them finds nothing new."""
     table, cycle = scatter(problem, method), len(supports_to_try(problem, method))
-    finite = [i for i, domain in enumerate(problem.domains) if domain.is_finite]
+    finite = [i for i, domain in enumerate(problem.domains) if domain.is_discrete]
     most, least = len(table.variant) // BATCH, jnp.maximum(effort, cycle)
     movers = [i for i in range(len(problem.choosers)) if not (cycle and i in finite)]
 

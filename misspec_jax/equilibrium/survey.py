@@ -47,7 +47,7 @@ def _opposing(domain: Domain, rows: int) -> Float[Any, "row dim"]:
 
 
 def _lines(domain: Domain, resolution: int) -> Float[Any, "line place dim"]:
-    if domain.is_finite or domain.is_interval:
+    if domain.is_discrete or domain.is_interval:
         return domain.grid(resolution)[None]
     count, along = min(resolution // 4, 64), np.linspace(0, 1, 9 if resolution < 100 else 17)[:, None]
     start, stop = domain.scatter(count, seed=2)[:, None], domain.scatter(count, seed=3)[:, None]
@@ -98,7 +98,7 @@ def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Si
 
     undefined = sighting(jnp.isnan(values) | (values == jnp.inf))
     hopeless = (values == -jnp.inf).all((1, 2)).any()
-    if (concave := problem.choosers[i].concave) or problem.domains[i].is_finite:
+    if (concave := problem.choosers[i].concave) or problem.domains[i].is_discrete:
         return Side(undefined, sighting(jnp.zeros(values.shape, bool)), jnp.array(concave), hopeless, values)
     valley = sighting(jnp.broadcast_to(has_valley(values)[..., None], values.shape))
     robust = (
@@ -110,7 +110,7 @@ def _look(problem: Problem, i: int, rows: int, resolution: int, p: Params) -> Si
 def _single(problem: Problem, sides: list[Side]) -> list[Bool[Array, ""]]:
     # Whoever randomises over finite actions shows the others a mixture, though her chooser is at one point.
     unmixed = [
-        side.robust & (chooser.choice is None or not problem.agents[chooser.seat].actions.domain.is_finite)
+        side.robust & (chooser.choice is None or not problem.agents[chooser.seat].actions.domain.is_discrete)
         for side, chooser in zip(sides, problem.choosers, strict=True)
     ]
     return [
@@ -127,7 +127,7 @@ def check_plan(problem: Problem, plan: Plan, p: Params) -> Flags:
         return flag(Flag.INVALID, jnp.isnan(values))
     sides = [_look(problem, i, 5, plan.resolution, p) for i in range(len(problem.choosers))]
     flags = flag(Flag.INVALID, jnp.array([side.undefined.seen for side in sides]))
-    if not all(domain.is_finite for domain in problem.domains[: len(problem.agents)]):
+    if not all(domain.is_discrete for domain in problem.domains[: len(problem.agents)]):
         flags |= flag(Flag.DEGENERATE, jnp.array([side.hopeless for side in sides[len(problem.agents) :]]))
     for i, single in enumerate(_single(problem, sides)):
         flags |= flag(Flag.SECOND_PEAK << i, ~single & plan.single[i])
@@ -157,7 +157,7 @@ def probe(problem: Problem, level: int, p: Params) -> Probe:
     undefined, valleys = [s.undefined for s in sides], [s.valley for s in sides]
     impossible = [(side.values == -jnp.inf).all() for side in sides]
     players = range(len(problem.agents) * (problem.is_game and problem.roughness == JUMPY))
-    jumps = jnp.array([_jumps(sides[i].values) for i in players if not problem.domains[i].is_finite], bool).any()
+    jumps = jnp.array([_jumps(sides[i].values) for i in players if not problem.domains[i].is_discrete], bool).any()
     return Probe(undefined, valleys, _single(problem, sides), impossible, resolution, flags, jumps)
 
 

@@ -12,6 +12,7 @@ from ..numerics.control import Care, care
 from ..numerics.distributions import weigh
 from ..numerics.linear import finite
 from ..numerics.peaks import find_peaks, has_valley
+from ..numerics.separable import mixed_options
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Profile
@@ -82,7 +83,7 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
     noise += 10 * error
 
     def ties(points: Array | np.ndarray, heights: Array, apart: float) -> Bool[Array, ""]:
-        distance = jnp.where(used, jnp.abs(points[:, None] - atoms).max(-1), jnp.inf).min(1)
+        distance = domain.distance(points, jnp.where(used[:, None], atoms, jnp.inf))
         return ((distance > apart) & (heights >= worst - noise)).any()
 
     tied = ties(grid, others, 0.25 / plan.resolution)
@@ -91,6 +92,8 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
         flags |= flag(Flag.SECOND_PEAK << i, has_valley(others))
     else:
         tied |= ties(peaks.points, peaks.values, 1e-4)
+        if domain.is_table:  # With too few atoms, the conditions would not let each part mix by itself.
+            tied |= mixed_options(domain, atoms, weights) >= used.sum()
         flags |= flag(Flag.UNRESOLVED, ~peaks.converged & (top > -jnp.inf))
         if plan.single[i]:
             lower = peaks.settled & (peaks.values > -jnp.inf) & (peaks.values < top - 1e-6 * scale - noise)

@@ -76,7 +76,7 @@ def _maximise(traced: ClosedJaxpr, domain: Domain, single_peaked: bool, inputs: 
     f = partial(evaluate, lax.stop_gradient(inputs))
     u = _search(f, domain, single_peaked, rough, batched_like(jnp.array(0.5), inputs)) if known is None else known
     u = _mark_argmax(u)
-    if domain.is_finite:
+    if domain.is_discrete:
         return u
     kink = find_kink(f, u, grade == JUMPY) if bends else None
 

@@ -1,6 +1,6 @@
 """The unit coordinates in which every search runs, so that no tolerance depends on the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -23,6 +23,8 @@ class Domain:
     simplexes: tuple[tuple[int, int], ...] = ()  # Ranges of coordinates that sum to 1.
     unbounded: tuple[int, ...] = ()  # Coordinates whose bounds belong to the chart, and not to the space.
     sizes: tuple[int, ...] = ()  # Those of them that are log standard deviations. The rest are correlations.
+    parts: int = 0  # Of a strategy: a choice for each signal or state, all with the same number of coordinates.
+    spare: int = 0  # How many of the last parts a grid leaves at 0.
 
     @property
     def dim(self) -> int:
@@ -34,7 +36,34 @@ class Domain:
 
     @property
     def is_finite(self) -> bool:
-        return self.dim == 1 and self.levels[0] > 0
+        return self.dim == 1 and self.levels[0] > 0 and not self.parts
+
+    @property
+    def is_discrete(self) -> bool:
+        return all(self.levels)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it holds strategies over finite options."""
+        return self.is_discrete and not self.is_finite
+
+    @cached_property
+    def part(self) -> "Domain":
+        """The domain of one part of a strategy."""
+        dim = self.dim // self.parts
+        simplexes = tuple(x for x in self.simplexes if x[0] < dim)
+        lists = (tuple(i for i in own if i < dim) for own in (self.unbounded, self.sizes))
+        return Domain((max(self.levels),) if dim == 1 else self.levels[:dim], simplexes, *lists)
+
+    def copies(self, count: int) -> "Domain":
+        return replace(join([self] * count), parts=count)
+
+    def by_part(self, u: Float[Any, "*batch dim"]) -> Float[Any, "*batch part entry"]:
+        return u.reshape(*u.shape[:-1], max(self.parts, 1), self.dim // max(self.parts, 1))
+
+    def distance(self, points: Float[Any, "point dim"], atoms: Float[Any, "atom dim"]) -> Float[Any, " point"]:
+        """To the nearest atom. Of a strategy, each part may be near to that of a different one."""
+        return abs(self.by_part(points[:, None] - atoms)).max(-1).min(1).max(-1)
 
     @property
     def is_interval(self) -> bool:
@@ -42,7 +71,7 @@ class Domain:
 
     @property
     def is_wide(self) -> bool:
-        return self.dim > WIDE
+        return self.dim > WIDE and not self.is_discrete
 
     @property
     def is_box(self) -> bool:
@@ -97,6 +126,10 @@ class Domain:
         """Quasi-random points, some of them on faces. A longer list extends a shorter one."""
         cube = self.cube(count, seed)
         points = np.where(self.continuous, np.clip(1.1 * cube - 0.05, 0, 1), np.floor(cube * self.levels))
+        if self.is_table:  # Strategies that seldom or never use an option are rare among random ones.
+            bias = 4.0 ** (_sobol(1, count, seed + 1) * 4 - 2)
+            points = np.floor(np.minimum(cube**bias, 1 - 1e-9) * self.levels)
+            points[:, self.dim - self.spare :] = 0
         for start, stop in self.simplexes:
             mass = -np.log(cube[:, start:stop] + 1e-300)
             mass = np.where(mass < 0.05 * mass.max(1, keepdims=True), 0, mass)
@@ -139,6 +172,11 @@ def _grid(domain: Domain, resolution: int) -> Float[np.ndarray, "points dim"]:
         return np.arange(domain.levels[0], dtype=float)[:, None]
     if domain.is_interval:
         return np.linspace(0, 1, resolution)[:, None]
+    if domain.is_table:  # The same option in every part.
+        real = np.arange(domain.dim) < domain.dim - domain.spare
+        return np.arange(domain.levels[0], dtype=float)[:, None] * real
+    if domain.parts:
+        return np.tile(domain.part.grid(resolution), domain.parts)
     return np.unique(domain.scatter((resolution - 1) * min(2 * domain.dim, 16)), axis=0)
 
 

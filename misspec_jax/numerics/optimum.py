@@ -50,7 +50,7 @@ def _in_narrow(f: Objective, domain: Domain, resolution: int) -> Optimum:
     u, top, scale = peaks.best, peaks.values.max(), spread(peaks.grid_values)
     tied = (peaks.values >= top - 1e-13 * jnp.abs(top) - 1e-12 * scale).sum() > 1
     value = jnp.where(jnp.isnan(peaks.grid_values).any(), jnp.nan, top)
-    if domain.is_finite:
+    if domain.is_discrete:
         return Optimum(u, value, jnp.zeros(()), ~no, no, tied, ~no)
     kink = find_kink(f, u, roughness(jax.make_jaxpr(f)(u), [True]) == JUMPY) if domain.is_interval else None
     gradient, slopes = value_and_jacobian(lambda v: value_and_condition(f, domain, u, v, kink)[1], 0 * u)

@@ -1,15 +1,18 @@
 """Global maximisation: evaluate a grid, then climb from each point that beats its neighbours."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .ascent import Objective, Scalar, climb_many, climb_rough, climb_smooth
 from .control import batched_like, repeat
 from .domain import Domain, Point
+from .separable import Separable
 
 SAME_PEAK = 1e-6
 MOST_CLIMBS = 64  # On an interval. In more dimensions the grid's weaker peaks are mostly points of one ridge.
@@ -67,6 +70,8 @@ def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rou
     values = jax.vmap(f)(grid)
     if domain.is_finite:
         return Peaks(grid, values, values, jnp.ones(len(grid), bool))
+    if isinstance(f, Separable) and not domain.is_interval:
+        return _of_parts(f, resolution, keep, rough)._replace(grid_values=values)
     index, is_peak = np.arange(len(grid)), is_grid_peak(values, domain, resolution)
     most = MOST_CLIMBS if domain.is_interval else MOST_CLIMBS_MANY
 
@@ -94,6 +99,21 @@ def find_peaks(f: Objective, domain: Domain, resolution: int, keep: int = 1, rou
     empty = Peaks(jnp.tile(grid[0], (keep, 1)), jnp.full(keep, -jnp.inf), values, jnp.zeros(keep, bool))
     start = (batched_like(empty, values), jnp.where(is_peak, values, -jnp.inf))
     return repeat(visit, start, lambda count, state: (state[1].max() > -jnp.inf) & (count < most))[0]
+
+
+def _of_parts(f: Separable, resolution: int, keep: int, rough: bool) -> Peaks:
+    """The best strategy, and those that lose least by differing from it in one part."""
+    parts = jnp.arange(f.domain.parts)
+    each = jax.vmap(lambda s: find_peaks(partial(f.part, s), f.domain.part, resolution, keep, rough))(parts)
+    best, tops, size = jnp.argmax(each.values, 1), each.values.max(1), each.values.shape[1]
+    gains = jnp.where(
+        (np.arange(size) == best[:, None]) | (each.values == -jnp.inf), -jnp.inf, each.values - tops[:, None]
+    )
+    gains, places = lax.top_k(jnp.pad(gains.ravel(), (0, keep), constant_values=-jnp.inf), keep - 1)
+    differs = (places[:, None] // size == parts) & (gains[:, None] > -jnp.inf)
+    chosen = jnp.vstack([best, jnp.where(differs, places[:, None] % size, best)])
+    points, values = each.points[parts, chosen].reshape(keep, -1), tops.sum() + jnp.append(0, gains)
+    return Peaks(points, values, values, each.settled[parts, chosen].all(1))
 
 
 def spread(values: Float[Array, " grid"]) -> Scalar:

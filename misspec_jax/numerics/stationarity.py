@@ -58,7 +58,7 @@ def value_and_condition(
     gradient, each falls as the point moves up.
     """
     base = domain.inside(u)
-    if domain.is_finite:
+    if domain.is_discrete:
         return f(u), jnp.zeros(1)
     if not domain.is_interval:
         return jax.value_and_grad(lambda v: f(domain.move(base, v)))(step)

@@ -6,22 +6,27 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, PyTree
 
 from ..numerics import distributions
 from ..numerics.ascent import Scalar
-from ..numerics.distributions import Law
+from ..numerics.distributions import Law, weigh
 from ..numerics.divergence import kl
 from ..numerics.domain import WIDE, Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.spaces import Params, Space
-from .mixtures import Mixture, Profile, average, over_all, pure, replaced
+from .mixtures import Mixture, Profile, at_every_combination, average, over_all, pure, replaced
 from .parameters import Lookup
 from .primitives import Primitives, blame, blame_player, require_same_outcomes
 
 MOST_COORDINATES = 2_000_000
 MOST_POINTS = 10_000
+
+# From a function of the players' actions and the parameters, and those parameters, to its mean over play.
+Expectation = Callable[[Callable[[Any, Params], Scalar], Params], Scalar]
 
 
 def _or_nan(value: Scalar, *laws: Law) -> Scalar:
@@ -101,6 +106,16 @@ class Side(NamedTuple):
     def points(self, atoms: Any, p: Params) -> PyTree:
         return jax.vmap(lambda u: self.point(u, p))(atoms)
 
+    def play(self, mixture: Mixture) -> Mixture:
+        """A mixture of its points, in the form that an agent's methods take."""
+        return mixture
+
+    def mean(self, mixture: Mixture, p: Params) -> PyTree:
+        def of(x: Array) -> Array:
+            return x[0] if len(x) == 1 else weigh(mixture.weights, jnp.moveaxis(x, 0, -1)).sum(-1)
+
+        return jax.tree.map(of, self.points(mixture.atoms, p))
+
     def shown(self, mixture: Mixture, p: Params) -> Belief:
         atoms, weights = over_all(mixture.dense(self.domain.levels[0])) if self.domain.is_finite else mixture
         return Belief(self.points(atoms, p), weights)
@@ -125,9 +140,13 @@ def side(given: Primitives, name: str, p: Params) -> Side:
 class Agent:
     """Her methods take `plays`, which is how every player acts: a mixture over each space of actions."""
 
+    axis: str | None = None  # What the rows of her strategy are, if it has rows.
+    is_linear = True  # Whether the divergence is linear in how she acts.
+
     def __init__(self, given: Primitives, seat: int, everyone: Sequence[Side], beliefs: Side, in_game: bool):
         self.given, self.seat, self.everyone, self.in_game = given, seat, tuple(everyone), in_game
         self.actions, self.beliefs = everyone[seat], beliefs
+        self.plain = tuple(everyone)  # The spaces of single actions, where `everyone` has those of strategies.
         # Jitted so that the user's code is traced once, and each transformation of it is cached.
         self.gain, self.misfit, self.reward, self.written = (
             jax.jit(lambda t, us, p, f=f: f(given, beliefs.point(t, p), self.action(us, p), p))
@@ -139,20 +158,79 @@ class Agent:
 
     def action(self, us: Sequence[Point], p: Params) -> Any:
         """The `a` that the user's functions receive."""
-        points = tuple(side.point(u, p) for side, u in zip(self.everyone, us, strict=True))
+        points = tuple(side.point(u, p) for side, u in zip(self.plain, us, strict=True))
         return points if self.in_game else points[0]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether an outcome depends on nothing but the actions."""
+        return type(self) is Agent and self.given.aggregates is None
+
+    def choice(self, given: Any) -> Any:
+        """How she chooses a whole strategy, from how she chooses one action."""
+        return given
+
+    def expectation(self, plays: Profile, p: Params) -> Expectation:
+        return lambda f, p: average(plays, lambda us: f(us, p))
+
+    def encounter(self, strategies: Sequence[Point], signals: Any, p: Params) -> tuple[Sequence[Point], Params]:
+        """The actions that pure strategies give at these signals, and the parameters with the signals in them."""
+        return strategies, p
+
+    def totals(self, us: Sequence[Point], p: Params) -> dict[str, Array]:
+        """What one encounter adds to the aggregates."""
+        if self.given.aggregates is None:
+            return {}
+        values = self.given.call("aggregates", self.action(us, p), p=p)
+        if not isinstance(values, dict) or values.keys() & p.keys():
+            raise ModelError("`aggregates` must return a dict of numbers, with names that no parameter has.")
+        with blame("aggregates"):
+            return {name: jnp.asarray(x, float) for name, x in values.items()}
+
+    def world(self, expect: Expectation, p: Params) -> Params:
+        """The parameters that the truth depends on: those given, and the aggregates of play."""
+        if self.given.aggregates is None:
+            return p
+        names = {}
+
+        def flat(us: Any, p: Params) -> Array:
+            vector, names["unravel"] = ravel_pytree(self.totals(us, p))
+            return vector
+
+        means = expect(Partial(flat), p)
+        return {**p, **names["unravel"](means)}
+
     def utility(self, held: Mixture, plays: Profile, p: Params) -> Scalar:
-        return held.average(lambda t: average(plays, lambda us: self.gain(t, us, p)))
+        expect = self.expectation(plays, p)
+        return held.average(lambda t: expect(Partial(self.gain, t), p))
 
     def utility_of(self, u: Point, held: Mixture, plays: Profile, p: Params) -> Scalar:
-        return self.utility(held, replaced(plays, self.seat, pure(u)), p)
+        return self.utility(held, replaced(plays, self.seat, self.actions.play(pure(u))), p)
+
+    def misfits(self, plays: Profile, p: Params) -> Callable[[Point], Scalar]:
+        """The divergence as a function of the parameter."""
+        world = self.world(expect := self.expectation(plays, p), p)
+        return lambda t: expect(Partial(self.misfit, t), world)
 
     def divergence(self, t: Point, plays: Profile, p: Params) -> Scalar:
-        return average(plays, lambda us: self.misfit(t, us, p))
+        return self.misfits(plays, p)(t)
 
     def welfare(self, held: Mixture, plays: Profile, p: Params) -> Scalar:
-        return average(plays, lambda us: self.reward(held.atoms[0], us, p))
+        expect = self.expectation(plays, p)
+        return expect(Partial(self.reward, held.atoms[0]), self.world(expect, p))
+
+    def extras(self, plays: Profile, p: Params) -> dict[str, Any]:
+        """Further fields of an equilibrium."""
+        return {}
+
+    def everywhere(self, f: Callable[..., Any], held: Mixture, plays: Profile, p: Params) -> Any:
+        """`f(t, us, p)` wherever the user's functions are called, along a leading axis."""
+        world = self.world(self.expectation(plays, p), p)
+        return at_every_combination([held, *plays], lambda x: f(x[0], x[1:], world))
+
+    def faults(self, held: Mixture, plays: Profile, p: Params) -> dict[str, Array]:
+        """Complaints of her own kind, and whether each applies."""
+        return {}
 
     def belief(self, held: Mixture, plays: Profile, p: Params) -> Belief:
         actions = tuple(side.shown(play, p) for side, play in zip(self.everyone, plays, strict=True) if self.in_game)

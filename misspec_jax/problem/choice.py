@@ -75,7 +75,7 @@ class Choice:
         return actions.levels[0]
 
 
-def _setting(given: Given, p: Params) -> Any:
+def setting(given: Given, p: Params) -> Any:
     with blame("choice"):
         return as_array("choice", given(Lookup(p)) if callable(given) else given)
 
@@ -95,7 +95,7 @@ class Trembles(Choice):
         return Domain((self._size(actions),))
 
     def floor(self, size: int, p: Params) -> Weights:
-        rate = _setting(self.rate, p)
+        rate = setting(self.rate, p)
         if rate.shape not in ((), (size,)):
             raise ModelError(f"Trembles needs one rate, or one for each of {size} actions, not shape {rate.shape}.")
         return jnp.asarray(rate) if rate.ndim else jnp.full(size, rate / size)
@@ -111,7 +111,7 @@ class Trembles(Choice):
         return actions.grid(0), excess * (excess > 1e-12)
 
     def is_valid(self, p: Params) -> Bool[Array, ""] | np.bool_:
-        rate = _setting(self.rate, p)
+        rate = setting(self.rate, p)
         return (rate >= 0).all() & (rate.sum() < 1)
 
 
@@ -175,10 +175,10 @@ class Logit(_Random):
         self.scale = scale
 
     def scores(self, payoffs: Weights, p: Params) -> Weights:
-        return payoffs / _setting(self.scale, p)
+        return payoffs / setting(self.scale, p)
 
     def is_valid(self, p: Params) -> Bool[Array, ""] | np.bool_:
-        scale = _setting(self.scale, p)
+        scale = setting(self.scale, p)
         return ((scale > 0) & (scale < np.inf)).all() & (scale.ndim == 0)
 
 

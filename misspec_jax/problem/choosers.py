@@ -20,7 +20,7 @@ from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from .agent import Agent
 from .choice import Choice
-from .mixtures import Mixture, Profile, at_every_combination, pure
+from .mixtures import Mixture, Profile, pure
 from .parameters import Lookup
 
 
@@ -29,6 +29,7 @@ class Chooser:
     seat: int  # Of the agent whom it serves.
     domain: Domain
     choice: Choice | None  # None for a statistician.
+    curvature: int = 0  # Of a statistician's objective in play: 0 if linear, 1 if its best fit moves one way, else 2.
 
     @property
     def concave(self) -> bool:
@@ -37,7 +38,12 @@ class Chooser:
     @property
     def linear(self) -> bool:
         """Whether its objective is linear in the others' mixtures."""
-        return self.choice is None or self.choice.linear
+        return not self.curvature if self.choice is None else self.choice.linear
+
+    @property
+    def monotone(self) -> bool:
+        """Whether a mixture of two neighbouring points of another chooser pulls it to somewhere between them."""
+        return self.linear or self.curvature == 1
 
     @property
     def has_barrier(self) -> bool:
@@ -67,7 +73,8 @@ class Problem:
 
     @property
     def is_finite(self) -> bool:
-        return all(domain.is_finite for domain in self.domains)
+        """Whether tables say everything."""
+        return all(chooser.domain.is_finite and not chooser.curvature for chooser in self.choosers)
 
     @property
     def is_bimatrix(self) -> bool:
@@ -92,7 +99,8 @@ class Problem:
         chooser, plays = self.choosers[i], self.plays(profile, p)
         agent, choice = self.agents[chooser.seat], chooser.choice
         if choice is None:
-            return lambda t: -agent.divergence(t, plays, p)
+            divergence = agent.misfits(plays, p)
+            return lambda t: -divergence(t)
         return choice.objective(agent, self.held(i, profile), plays, p)
 
     def welfare(self, profile: Profile, p: Params) -> list[Scalar]:
@@ -105,7 +113,7 @@ class Problem:
 
         def of(agent: Agent) -> Any:
             held = self.held(agent.seat, profile)
-            primitives = at_every_combination([held, *plays], lambda x: agent.written(x[0], x[1:], p))
+            primitives = agent.everywhere(agent.written, held, plays, p)
             return primitives, self.choices[agent.seat].written(agent, held, plays, p)
 
         return [of(agent) for agent in self.agents]

@@ -13,6 +13,7 @@ from ..numerics.control import is_traced
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Finite, Given, Params
 from .choosers import Problem
+from .informed.reading import read_signal
 from .lowering import lower
 from .model import Model, Player
 from .parameters import Lookup, convert, still
@@ -28,6 +29,7 @@ class Game:
     players: Sequence[Player]
     params: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    signal: Any = None  # The joint distribution of the players' private signals, or a function from `p` to it.
     problem: Problem = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -39,7 +41,8 @@ class Game:
         object.__setattr__(self, "players", tuple(players))
         object.__setattr__(self, "params", MappingProxyType(convert(self.params)))
         promise = all(player.single_peaked for player in players)
-        object.__setattr__(self, "problem", lower([x.primitives for x in players], self.params, promise, True))
+        kind = read_signal(self.signal, len(players), self.params)
+        object.__setattr__(self, "problem", lower([x.primitives for x in players], self.params, promise, True, kind))
 
     @classmethod
     def from_payoffs(cls, *payoffs: Given, choice: Any = None, params: Mapping[str, Any] | None = None) -> "Game":

@@ -1,6 +1,6 @@
 """From primitives to choosers. Everything is traced here once, so that a fault is found before any compiling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -21,21 +21,34 @@ from .parameters import still
 from .primitives import Primitives, blame_player, trace
 
 
-def lower(players: Sequence[Primitives], params: Params, single_peaked: bool, in_game: bool) -> Problem:
+def lower(
+    players: Sequence[Primitives],
+    params: Params,
+    single_peaked: bool,
+    in_game: bool,
+    kind: Callable[..., Agent] = Agent,
+) -> Problem:
+    """`kind` builds each agent."""
     p = {name: jnp.asarray(value) for name, value in still(params).items()}
     actions, beliefs, choices, acting = [], [], [], []
     for seat, given in enumerate(players):
         with blame_player(seat if in_game else None):
             actions.append(side(given, "actions", p))
             beliefs.append(side(given, "beliefs", p))
-            choice = read_choice(given.choice)
-            choices.append(choice := Choice() if actions[-1].domain.levels == (1,) else choice)
-            acting.append(Chooser(seat, choice.domain(actions[-1].domain), choice))
-            if choice.concave and acting[-1].domain.is_wide:
-                raise ModelError(f"With this `choice`, the limit is {WIDE} actions.")
-    agents = tuple(Agent(given, seat, actions, beliefs[seat], in_game) for seat, given in enumerate(players))
+    agents = tuple(kind(given, seat, actions, beliefs[seat], in_game) for seat, given in enumerate(players))
+    for agent, plain in zip(agents, actions, strict=True):
+        with agent.blamed():
+            choice = read_choice(agent.given.choice)
+            choices.append(choice := agent.choice(Choice() if plain.domain.levels == (1,) else choice))
+            acting.append(Chooser(agent.seat, choice.domain(agent.actions.domain), choice))
+            if (choice.concave or agent.axis) and acting[-1].domain.is_wide:
+                raise ModelError(f"With this `choice` or signal, the limit is {WIDE} actions or coordinates in all.")
+            if agent.given.best_reply and type(agent) is not Agent:
+                raise ModelError("With a signal, `best_reply` is not used. Leave it out.")
     fitting = [
-        Chooser(seat, b.domain, None) for seat, b in enumerate(beliefs) if b.domain.levels != (1,) or not in_game
+        Chooser(a.seat, a.beliefs.domain, None, 2 if a.given.aggregates else int(not a.is_linear))
+        for a in agents
+        if a.beliefs.domain.levels != (1,) or not in_game
     ]
     problem = Problem(agents, tuple(choices), (*acting, *fitting), single_peaked)
     problem.validate(p)
@@ -78,11 +91,11 @@ def _with_structure(problem: Problem, p: Params) -> Problem:
 
     whole = trace(everything, points, p)
     written = trace(lambda points, p: problem.written(tuple(map(pure, points)), p), points, p)
-    marks, varying = frozenset(structure.marks(whole)), [not domain.is_finite for domain in problem.domains]
+    marks, varying = frozenset(structure.marks(whole)), [not domain.is_discrete for domain in problem.domains]
     return replace(
         problem,
         roughness=structure.JUMPY if "cliff" in marks else structure.roughness(written, varying),
         marks=marks,
         footprint=structure.largest_array(whole),
-        turns=_turns(whole, len(points)),
+        turns=_turns(whole, len(points)) if all(agent.is_plain for agent in problem.agents) else (),
     )

@@ -22,7 +22,7 @@ class Mixture(NamedTuple):
     def average(self, f: Callable[[Point], Scalar]) -> Scalar:
         if len(self.weights) == 1:
             return f(self.atoms[0])
-        return weigh(self.weights, jax.vmap(f)(self.atoms)).sum()
+        return weigh(self.weights, jax.vmap(f, out_axes=-1)(self.atoms)).sum(-1)
 
     def padded(self, slots: int) -> "Mixture":
         extra = slots - len(self.weights)

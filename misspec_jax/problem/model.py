@@ -7,8 +7,10 @@ from typing import Any
 
 from ..numerics.errors import ModelError, require_float64
 from ..numerics.spaces import Finite, Space
+from .agent import Agent
 from .choice import Choice, Rule, read_choice
 from .choosers import Problem
+from .informed.reading import read_signal
 from .lowering import lower
 from .parameters import convert
 from .primitives import Primitives
@@ -28,6 +30,7 @@ class _Fields:
     best_reply: Callable[..., Any] | None = None
     choice: Choice | Callable[..., Any] | None = None
     prior: Any = None
+    aggregates: Callable[..., Any] | None = None
 
     @property
     def primitives(self) -> Primitives:
@@ -78,8 +81,12 @@ class Model(_Fields):
             It is checked against the payoff.
         choice: `Logit`, `Shocks` or `Trembles`; or a rule from `(belief, p)` to an action, which needs no payoff.
         prior: The default for `posterior` and `simulate`. Equilibria do not depend on it.
+        signal: The distribution of what she sees before she acts, or a function from `p` to it. Every function then
+            takes the signal `s` after `a`.
+        aggregates: `(a, p)` to a dict of numbers, whose means under her strategy reach `truth` in `p`.
     """
 
+    signal: Any = None
     params: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     problem: Problem = field(init=False, repr=False)
@@ -87,4 +94,8 @@ class Model(_Fields):
     def __post_init__(self) -> None:
         self._require("beliefs", *["actions"] * any(x is not None for x in (self.payoff, self.utility, self.choice)))
         object.__setattr__(self, "params", MappingProxyType(convert(self.params)))
-        object.__setattr__(self, "problem", lower([self.primitives], self.params, bool(self.single_peaked), False))
+        problem = lower([self.primitives], self.params, bool(self.single_peaked), False, self._kind())
+        object.__setattr__(self, "problem", problem)
+
+    def _kind(self) -> Callable[..., Agent]:
+        return read_signal(self.signal, None, self.params)

@@ -26,7 +26,14 @@ SIGNATURES = {
     "divergence": "(theta, a, p)",
     "best_reply": "(belief, p)",
     "choice": "(belief, p)",
+    "aggregates": "(a, p)",
 }
+SIGNAL = " s"  # Under this key the parameters carry the signal or the state, which the user's functions get as `s`.
+
+
+def signature(name: str, informed: bool) -> str:
+    plain = SIGNATURES[name]
+    return plain.replace("a, y", "a, s, y") if informed and name == "payoff" else plain.replace("p)", "s, p)", informed)
 
 
 class Primitives(NamedTuple):
@@ -41,6 +48,7 @@ class Primitives(NamedTuple):
     best_reply: Callable[..., Any] | None
     choice: Any
     prior: Any
+    aggregates: Callable[..., Any] | None
 
     @property
     def has_payoff(self) -> bool:
@@ -53,9 +61,11 @@ class Primitives(NamedTuple):
 
     def call(self, name: str, *arguments: Any, p: Params) -> Any:
         if not callable(function := getattr(self, name)):
-            raise ModelError(f"`{name}` must be a function of {SIGNATURES[name]}, but is {function!r}.")
-        with blame(name):
-            return function(*arguments, Lookup(p))
+            raise ModelError(f"`{name}` must be a function of {signature(name, SIGNAL in p)}, but is {function!r}.")
+        given, at = Lookup(p), 1 if name == "payoff" else len(arguments)
+        seen = (given.pop(SIGNAL),) if SIGNAL in p else ()
+        with blame(name, bool(seen)):
+            return function(*arguments[:at], *seen, *arguments[at:], given)
 
     def law(self, name: str, *arguments: Any, p: Params) -> Law:
         law = self.call(name, *arguments, p=p)
@@ -82,7 +92,7 @@ def _kind(value: Any) -> str:
 
 
 @contextmanager
-def blame(name: str) -> Iterator[None]:
+def blame(name: str, informed: bool = False) -> Iterator[None]:
     """Name the field in any error from the user's code."""
     try:
         yield
@@ -103,7 +113,7 @@ def blame(name: str) -> Iterator[None]:
             "Use jax.numpy instead, and index a jnp.array with jnp.int32(x)."
         ) from error
     except Exception as error:
-        called = f", called as {name}{SIGNATURES[name]}," if name in SIGNATURES else ""
+        called = f", called as {name}{signature(name, informed)}," if name in SIGNATURES else ""
         raise ModelError(f"`{name}`{called} raised {type(error).__name__}: {error}") from error
 
 

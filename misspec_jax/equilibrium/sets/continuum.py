@@ -73,7 +73,7 @@ def explore(walker: Walker, seed: Spot) -> Component:
     places, is_curve = np.array(component.trail), len(ends) > 1 and walks >= 0 and not is_region
     extremes = [visited[f(x)] for x in places.T if np.ptp(x) > SAME for f in (np.argmin, np.argmax)]
     # Among finite actions the corners of a path are extreme equilibria too.
-    corners = stops[1:] if not is_curve or all(domain.is_finite for domain in walker.domains) else []
+    corners = stops[1:] if not is_curve or all(domain.is_discrete for domain in walker.domains) else []
     for spot in [*ends, *corners, *([] if is_curve or len(corners) > 1 else extremes)]:
         component.include(spot)
     return component

@@ -44,12 +44,15 @@ def deviations(domain: Domain, own: Mixture) -> Deviations:
     """Slopes on each side of each atom, so that a bound or a kink needs no case of its own."""
     atoms = np.asarray(own.atoms)
     main, grid = atoms[own.weights.argmax()], domain.grid(COARSE_GRID)
+    if domain.is_table:  # Each option of each part.
+        parts, options = np.nonzero(np.arange(max(domain.levels)) < np.array(domain.levels)[:, None])
+        grid = np.where(parts[:, None] == np.arange(domain.dim), options[:, None], main)
     mains, targets = np.tile(main, (len(grid) + len(atoms), 1)), np.vstack([grid, atoms])
     steps = np.stack([_directions(domain, u) for u in atoms])
     beside = atoms[:, None] + EDGE * steps
     steps *= np.all((beside >= 0) & (beside <= 1), -1, where=domain.continuous, keepdims=True)
     bases, steps = np.repeat(atoms, steps.shape[1], 0), steps.reshape(-1, domain.dim)
-    spare = np.tile(main, (SPARE * (not domain.is_finite), 1))
+    spare = np.tile(main, (SPARE * (not domain.is_discrete), 1))
     base = np.vstack([bases, mains, atoms, spare])
     target = np.vstack([bases + EDGE * steps, targets, mains[: len(atoms)], spare])
     return Deviations(base, target, np.pad(steps, ((0, len(base) - len(steps)), (0, 0))))
@@ -70,7 +73,7 @@ def gains(
     def gain(one: Deviations) -> tuple[Array, Array]:
         before, after = f(one.base), f(one.target)
         change = jnp.where(after == before, jnp.nan_to_num(after - before, nan=0), after - before)
-        if domain.is_finite:
+        if domain.is_discrete:
             return change, before
         slope = jax.jvp(f, (domain.inside(one.target),), (one.direction,))[1]
         cliff = (problem.roughness == JUMPY) & ~(jnp.abs(change) <= 1e-9 * (jnp.abs(slope) + jnp.abs(before)))

@@ -4,6 +4,7 @@ Seeds are the corners of the spaces, where Newton's method ends from scattered s
 compiled search. Each is asked for a supporting belief, and one that has it is explored.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import islice, product
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ...numerics.control import take
+from ...numerics.domain import Domain
 from ...numerics.spaces import Params
 from ...numerics.structure import JUMPY
 from ...problem.choosers import Problem
@@ -25,7 +27,7 @@ from .continuum import SAME, Component, covers, crosses, explore, reaches
 from .site import Site, cleaned, distances, mixture, trimmed
 from .steps import LONGEST, Spot, Walker, features
 
-_BATCH, _LEAST_STARTS, _MOST_CORNERS, _SAMPLES = 32, 64, 10_000, 8
+_BATCH, _LEAST_STARTS, _MOST_CORNERS, _MOST_STRATEGIES, _SAMPLES = 32, 64, 10_000, 256, 8
 
 
 def _polished(problem: Problem, how: Method, p: Params, batch: Array) -> Any:
@@ -36,7 +38,13 @@ def _polished(problem: Problem, how: Method, p: Params, batch: Array) -> Any:
 
 def _corners(problem: Problem) -> Iterator[Profile]:
     """Every pure profile of finite actions, and the ends of intervals."""
-    each = [d.grid(2) if d.is_finite or d.is_interval else [] for d in problem.domains[: len(problem.agents)]]
+
+    def of(d: Domain) -> Any:
+        if d.is_table and math.prod(sizes := d.levels[: d.dim - d.spare]) <= _MOST_STRATEGIES:
+            return [(*each, *[0] * d.spare) for each in np.ndindex(sizes)]
+        return d.grid(2) if d.is_discrete or d.is_interval else []
+
+    each = map(of, problem.domains[: len(problem.agents)])
     return (tuple(map(mixture, points)) for points in product(*each))
 
 
@@ -49,7 +57,7 @@ class Discovery:
     def run(self, candidates: list[Profile]) -> None:
         corners = _corners(self.site.problem)
         for profile in islice(corners, _MOST_CORNERS):
-            self._consider(profile, extreme=all(domain.is_finite for domain in self.walker.domains))
+            self._consider(profile, extreme=all(domain.is_discrete for domain in self.walker.domains))
         self.flags |= Flag.UNRESOLVED * any(corners)
         self._scatter()
         for profile in candidates:

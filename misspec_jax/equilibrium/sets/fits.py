@@ -136,7 +136,7 @@ class BestFits:
         problem = self.site.problem
         path, values = self.site.run(_climbs, self.seat)(self.actions, starts, tilt or self._along(0))
         # An action that is off by rounding tilts a flat fit, and a climb then slides far for no real gain.
-        inexact = not all(agent.actions.domain.is_finite for agent in problem.agents)
+        inexact = not all(agent.actions.domain.is_discrete for agent in problem.agents)
         kept = inexact & (np.abs(path - path[-1]).max(-1) > 10 * APART)
         kept[-1] = True
         self._seen, self._values = np.vstack([self._seen, path[kept]]), np.append(self._values, values[kept])

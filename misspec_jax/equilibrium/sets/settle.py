@@ -44,7 +44,7 @@ def _entry(problem: Problem, spot: Spot, component: Component, label: int) -> _E
         support = supports[chooser.seat]
         near = support.rivals if i < len(supports) else support.fits.within(TIE)
         near = near[distances(near, own.atoms) > APART]
-        ties.append(near if len(near) <= (8 if chooser.domain.is_finite else 2) else near[:0])  # Not of a flat top.
+        ties.append(near if len(near) <= (8 if chooser.domain.is_discrete else 2) else near[:0])  # Not of a flat top.
     fields = dict(isolated=component.is_point, stability=component.stability, component=label)
     return _Entry(spot.profile, ties, fields, tuple(support.is_unique for support in supports))
 

@@ -10,12 +10,15 @@ from jaxtyping import Float
 
 from ...numerics.control import Care, care
 from ...numerics.domain import Domain
+from ...numerics.separable import Chances, chain, chances
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture, Profile
 from ..plan import Plan
 
 Points = Float[np.ndarray, "point dim"]
+
+_chain = jax.jit(chain, static_argnums=1)
 
 APART = 1e-4  # Points that are further apart than this are not two estimates of one.
 
@@ -58,6 +61,14 @@ def mixture(atoms: Any, weights: Any = (1.0,)) -> Mixture:
     return Mixture(atoms[order], weights[order] / weights.sum())
 
 
+def with_chances(domain: Domain, given: Chances) -> Mixture:
+    """Over a discrete domain."""
+    if domain.is_finite:
+        return mixture(domain.grid(0), given[0])
+    slots = -(-(1 + int((given > 0).sum()) - domain.dim) // 4) * 4
+    return mixture(*_chain(given / given.sum(1, keepdims=True), slots))
+
+
 def trimmed(profile: Profile) -> Profile:
     return tuple(mixture(*given) for given in profile)
 
@@ -69,8 +80,8 @@ def padded(given: Mixture, slots: int) -> Mixture:
 
 def shaped(given: Mixture, domain: Domain) -> Mixture:
     used = len(given.weights)
-    if domain.is_finite:
-        return padded(given, min(domain.levels[0], -(-used // 4) * 4))
+    if domain.is_discrete:
+        return padded(given, min(1 + sum(domain.levels) - domain.dim, -(-used // 4) * 4))
     return padded(given, 1 if used == 1 else -(-used // 3) * 3)
 
 
@@ -94,6 +105,8 @@ def snapped(atoms: Any, domain: Domain, tolerance: float) -> Any:
 
 def cleaned(given: Mixture, domain: Domain, tolerance: float = 1e-7) -> Mixture:
     """Snapped, with twin atoms merged and negligible ones dropped."""
+    if domain.is_table:
+        return with_chances(domain, (shares := chances(domain, *given)) * (shares >= tolerance))
     atoms = snapped(np.asarray(given.atoms), domain, tolerance)
     twin = (np.abs(atoms[:, None] - atoms).max(-1) < 10 * tolerance).argmax(1)
     weights = np.bincount(twin, given.weights, len(twin))

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
+from ...numerics.domain import Domain
+from ...numerics.separable import chances
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
 from ...problem.mixtures import Profile, replaced
 from ..polish import polish
-from .site import Site, cleaned, mixture, trimmed
+from .site import Site, cleaned, mixture, trimmed, with_chances
 from .witness import TIE, Support, Verdict, justify
 
 Place = Float[np.ndarray, " feature"]
@@ -27,7 +29,9 @@ def features(problem: Problem, profile: Profile) -> Any:
     parts = []
     for domain, own in zip(problem.domains[: len(problem.agents)], profile, strict=False):
         mean = own.weights @ own.atoms
-        parts += [own.dense(domain.levels[0])] if domain.is_finite else [mean, own.weights @ (own.atoms - mean) ** 2]
+        parts += (
+            [chances(domain, *own).ravel()] if domain.is_discrete else [mean, own.weights @ (own.atoms - mean) ** 2]
+        )
     return parts[0].__array_namespace__().concatenate(parts)
 
 
@@ -55,9 +59,9 @@ class Walker:
     def __init__(self, site: Site):
         self.site, self.problem, self.players = site, site.problem, len(site.problem.agents)
         self.domains = self.problem.domains[: self.players]
-        self.starts = np.cumsum([0, *(d.levels[0] if d.is_finite else 2 * d.dim for d in self.domains)])
+        self.starts = np.cumsum([0, *(d.dim * (max(d.levels) if d.is_discrete else 2) for d in self.domains)])
         self.is_linear = all(chooser.linear for chooser in self.problem.choosers)
-        self.is_line = self.players == 1 and (self.domains[0].is_interval or self.domains[0].levels == (2,))
+        self.is_line = self.players == 1 and (self.domains[0].is_interval or self.domains[0] == Domain((2,)))
 
     def spot(self, profile: Profile, looseness: float = 1) -> Spot:
         return Spot(justify(self.site, profile, looseness), features(self.problem, profile))
@@ -83,10 +87,10 @@ class Walker:
             weight = np.clip(place[1] + step * np.sign(direction[1] - direction[0]), 0, 1)
             return replaced(profile, 0, mixture([0, 1], [1 - weight, weight]))
         for seat, domain in enumerate(self.domains):
-            if domain.is_finite:  # An unused action that the direction calls for needs some weight to begin with.
+            if domain.is_discrete:  # An unused action that the direction calls for needs some weight to begin with.
                 own = slice(*self.starts[seat : seat + 2])
                 weights = np.where(place[own] > 0, place[own], step * direction[own] * (direction[own] > 1e-3))
-                profile = replaced(profile, seat, mixture(domain.grid(0), weights))
+                profile = replaced(profile, seat, with_chances(domain, weights.reshape(domain.dim, -1)))
         return trimmed(self.site.run(_pinned)(self.site.shaped(profile), direction, direction @ place + step))
 
     def attempt(
@@ -107,11 +111,15 @@ class Walker:
         """Along each feature that can change, and toward each action that could come into use."""
         domain, own, first = self.domains[seat], spot.profile[seat], self.starts[seat]
         axes, mixes = np.eye(len(spot.place))[first:], len(own.weights) > 1
-        if domain.is_finite:
-            used = own.atoms[: len(own.weights) - (len(own.weights) <= 2), 0].astype(int)
+        if domain.is_discrete:
+            played = chances(domain, *own) > 0
+            counts = played.sum(1, keepdims=True)
+            used = np.flatnonzero(played & ((counts > 2) | (played.cumsum(1) < counts)))
             # Even a little weight on an action changes the best fits, so the ties under one witness are not enough.
             could_tie = support.targets((support.table(support.points).max(0) > -TIE) | (not support.fits.is_unique))
-            moves: list[Move] = [(axes[int(atom[0])], None) for atom in could_tie]
+            moves: list[Move] = [
+                (axes[np.argmax((chances(domain, *mixture(atom)) > 0) & ~played)], None) for atom in could_tie
+            ]
         else:
             used, moves = np.flatnonzero(np.tile(domain.continuous, 1 + mixes)), []
             for rival in np.unique(support.rivals[[0, -1]], axis=0) if len(support.rivals) else []:

@@ -152,10 +152,10 @@ class Support:
         fits, domain, site = self.fits, self.chooser.domain, self.fits.site
         if not self.holds or self.chooser.concave:
             return self.holds
-        if not (domain.is_finite or (site.plan.single[fits.seat] and len(belief.weights) == 1)):
+        if not (domain.is_discrete or (site.plan.single[fits.seat] and len(belief.weights) == 1)):
             peaks = site.run(_replies, fits.seat, fits.resolution)(fits.actions, shaped(belief, fits.domain))
             found = peaks.points[peaks.values > -np.inf]
-            for rival in found[distances(found, self.own.atoms) > APART]:
+            for rival in found[domain.distance(found, self.own.atoms) > APART]:
                 self._added += 1
                 self.deviations.target[-1 - self._added % SPARE], self._scale = rival, None
             self.gains = self._gains(belief)
@@ -170,7 +170,7 @@ class Support:
     def targets(self, chosen: Bool[np.ndarray, " deviation"]) -> Points:
         """The unused actions that these deviations lead to."""
         targets = self.deviations.target[chosen]
-        return distinct(targets[distances(targets, self.own.atoms) > APART], APART)
+        return distinct(targets[self.chooser.domain.distance(targets, self.own.atoms) > APART], APART)
 
     def tilt(self, weights: np.ndarray) -> Tilt:
         top = np.resize(np.argsort(-np.abs(weights))[:TILTED], TILTED)
