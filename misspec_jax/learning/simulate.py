@@ -1,11 +1,14 @@
 """`simulate`: agents who act on their posteriors, see outcomes and update."""
 
 from collections.abc import Mapping
+from functools import partial
+from os import PathLike
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..numerics.devices import threads
 from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from .forward import plan_ahead
@@ -16,7 +19,7 @@ from .paths import Design
 from .posterior import AUDIT_TOLERANCE
 from .shortcuts import find_shortcuts
 from .simulation import Simulation
-from .tiles import MOST_HISTORY, run_paths
+from .tiles import MOST_HISTORY, run_paths, tile_size
 
 MOST_PERIODS, MOST_RECORDS = 10**9, 2 * 10**8
 _TIMES = 8  # Recorded in each factor of ten.
@@ -58,6 +61,7 @@ def simulate(
     times: Any = None,
     discount: float = 0.0,
     anticipated: bool = False,
+    store: str | PathLike[str] | None = None,
 ) -> Simulation:
     """Paths on which each agent chooses against her whole posterior, sees an outcome, and updates by Bayes' rule.
 
@@ -68,6 +72,7 @@ def simulate(
         times: The periods to record, by default evenly in log time. The last is always recorded.
         discount: Above 0, the agent also values what she will learn.
         anticipated: Whether she acts as if the parameter of greatest likelihood were true.
+        store: A folder for a zarr store, written block by block. The same call resumes it, and any other is refused.
     """
     settings, problem, key = read_settings(model, params, grid, points, "simulate"), model.problem, read_key(key)
     periods, paths = _whole("periods", periods, MOST_PERIODS), _whole("paths", paths, MOST_RECORDS)
@@ -93,15 +98,27 @@ def simulate(
             raise ModelError(f"This likelihood has no sufficient statistics, so the limit is {MOST_HISTORY:,} periods.")
         room = 4 ** int(np.ceil(np.log2(max(periods, 1024)) / 2)) if remembers else 1
         design = Design(problem, settings.plan, learners, bool(anticipated), horizon, room)
-        return run_paths(settings, design, (shortcuts, outlooks), key, paths, times, index)
+        records = run_paths(settings, design, (shortcuts, outlooks), key, paths, times, index)
+        # Where a skeleton fails its audit, all particles' payoffs or the whole history are used.
+        failures = {"payoff": lambda: records["misjudged"], "likelihood": lambda: ~(records["slip"] <= AUDIT_TOLERANCE)}
+        for name, failed in failures.items():
+            if any(getattr(own, name) for own in shortcuts) and (doubtful := np.flatnonzero(failed().any(1))).size:
+                again = run(tuple(own._replace(**{name: None}) for own in shortcuts), index[doubtful])
+                for whole, x in zip(*map(jax.tree.leaves, (records, again)), strict=True):
+                    whole[doubtful] = x
+        return records
 
-    records = run(shortcuts, index)
-    # Where a skeleton fails its audit, all particles' payoffs or the whole history are used.
-    failures = {"payoff": lambda: records["misjudged"], "likelihood": lambda: ~(records["slip"] <= AUDIT_TOLERANCE)}
-    for name, failed in failures.items():
-        if any(getattr(own, name) for own in shortcuts) and (doubtful := np.flatnonzero(failed().any(1))).size:
-            shortcuts = tuple(own._replace(**{name: None}) for own in shortcuts)
-            for whole, x in zip(*map(jax.tree.leaves, (records, run(shortcuts, doubtful))), strict=True):
-                whole[doubtful] = x
-    records = jax.tree.map(lambda x: x.reshape(*settings.shape, paths, *x.shape[1:]), records)
-    return Simulation.of(model, settings, times, records)
+    if store is None:
+        records = jax.tree.map(lambda x: x.reshape(*settings.shape, paths, *x.shape[1:]), run(shortcuts, index))
+        return Simulation.of(model, settings, times, records)
+    from .stored import stored_simulation
+
+    options = {
+        "key": f"{key.dtype} {jax.random.key_data(key).tolist()}",
+        "jax_threefry_partitionable": jax.config.values["jax_threefry_partitionable"],
+        "particles": [learner.particles for learner in learners],
+        "discount": float(discount),
+        "anticipated": bool(anticipated),
+    }
+    together = tile_size(learners, 1, shortcuts) * threads()
+    return stored_simulation(store, model, settings, learners, times, paths, options, partial(run, shortcuts), together)

@@ -1,6 +1,5 @@
 """Run learning paths in compiled tiles, each path in its own lane."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from ..equilibrium.many.tiles import CPU_OPTIONS, waits_for_threads, workers
 from ..numerics.control import Care, care, select, take
+from ..numerics.devices import Tiled, breadth
 from ..numerics.spaces import Params
 from .inputs import Settings
+from .learner import Learner
 from .mind import Shortcuts
 from .paths import BLOCK, Design, Lane, Now, Path
 
@@ -87,22 +87,22 @@ def _where_needed(f: Any, lanes: Lane, values: Any, needed: Bool[Array, " lane"]
     return lax.while_loop(lambda state: state[0].any(), one, (needed, values))[1]
 
 
-def _lanes(design: Design, shortcuts: tuple[Shortcuts, ...]) -> int:
+def tile_size(learners: tuple[Learner, ...], room: int, shortcuts: tuple[Shortcuts, ...]) -> int:
     """As many as keep the particles in a CPU's cache, or fill a GPU. The number of paths has no part in it."""
     ranks = [1 + sum(x.first.shape[-1] for x in own if x is not None) for own in shortcuts]
-    load = sum(learner.particles * rank for learner, rank in zip(design.learners, ranks, strict=True))
-    lanes = int(np.clip(2 ** int(np.log2(2**16 / max(load, 1))), 2, 64))
-    return min(lanes if jax.default_backend() == "cpu" else 64 * lanes, max(1, 4 * MOST_HISTORY // design.room))
+    load = sum(learner.particles * rank for learner, rank in zip(learners, ranks, strict=True))
+    each = int(np.clip(2 ** int(np.log2(2**16 / max(load, 1))), 2, 64))
+    return min(each * max(1, breadth() // 2), max(1, 4 * MOST_HISTORY // room))
 
 
 def run_paths(
     settings: Settings, design: Design, by_point: Any, key: Array, paths: int, times: np.ndarray, index: np.ndarray
 ) -> Any:
     """The records of the paths with these flat indices, along the first axis."""
-    problem, size = design.problem, _lanes(design, by_point[0])
+    problem, size = design.problem, tile_size(design.learners, design.room, by_point[0])
     slots = np.resize(times, _SLOTS * 4 ** int(np.ceil(max(np.log2(len(times) / _SLOTS), 0) / 2)))
 
-    def arguments(part: np.ndarray) -> Any:
+    def arguments(part: np.ndarray, size: int) -> Any:
         point, path = np.divmod(np.resize(part, size), paths)
         return settings.fixed, settings.swept(point), take(by_point, point), key, path, slots, len(times)
 
@@ -111,22 +111,17 @@ def run_paths(
             design, fixed, Lane(dict(swept), jax.vmap(partial(jax.random.fold_in, key))(path), *own), *recording
         )
 
-    leaves, structure = jax.tree.flatten(first := arguments(index[:size]))
+    leaves, structure = jax.tree.flatten(arguments(index[:1], size))
     name = (_run_tile, design, structure, *map(np.shape, leaves))
     if name not in problem.compiled:
-        options = {**CPU_OPTIONS, **_RUNS_LONG} if jax.default_backend() == "cpu" else None
-        problem.compiled[name] = jax.jit(tile).lower(*first).compile(options)
-    program = problem.compiled[name]
+        problem.compiled[name] = Tiled(tile, partial(arguments, index[:1]), size, cpu_options=_RUNS_LONG)
+    size = (program := problem.compiled[name]).size
     records = jax.tree.map(lambda x: np.empty((len(index), len(times), *x.shape[2:]), x.dtype), program.out_info)
 
-    def one_tile(start: int) -> None:
+    def one_tile(call: Any, start: int) -> None:
         part = index[start : start + size]
-        for whole, x in zip(*map(jax.tree.leaves, (records, program(*arguments(part)))), strict=True):
+        for whole, x in zip(*map(jax.tree.leaves, (records, call(*arguments(part, size)))), strict=True):
             whole[start : start + size] = np.asarray(x)[: len(times), : len(part)].swapaxes(0, 1)
 
-    pool = ThreadPoolExecutor(max(1, workers() - waits_for_threads(program)))
-    try:
-        list(pool.map(one_tile, range(0, len(index), size)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    list(program.map(one_tile, range(0, len(index), size)))
     return records

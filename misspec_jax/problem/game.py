@@ -14,7 +14,7 @@ from ..numerics.errors import ModelError
 from ..numerics.spaces import Finite, Given, Params
 from .choosers import Problem
 from .lowering import lower
-from .model import Model, Player
+from .model import Model, Player, Rebuilt
 from .parameters import Lookup, convert, still
 from .primitives import blame, blame_player
 
@@ -22,7 +22,7 @@ MOST_PLAYERS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Game:
+class Game(Rebuilt):
     """Players who mix independently (Esponda and Pouzo, Definition 4.1). `params` reaches all of them as `p`."""
 
     players: Sequence[Player]

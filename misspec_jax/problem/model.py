@@ -1,7 +1,7 @@
 """A single agent's problem, and a player's part in a game, as users write them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 from typing import Any
 
@@ -12,6 +12,18 @@ from .choosers import Problem
 from .lowering import lower
 from .parameters import convert
 from .primitives import Primitives
+
+
+class Rebuilt:
+    """A dataclass that pickles as what the user gave, and is lowered again when it is loaded."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        given = {x.name: getattr(self, x.name) for x in fields(self) if x.init}
+        return {name: dict(x) if isinstance(x, MappingProxyType) else x for name, x in given.items()}
+
+    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +70,7 @@ class Player(_Fields):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Model(_Fields):
+class Model(_Fields, Rebuilt):
     """An agent who picks an action `a`, sees an outcome `y`, and explains it with a parameter `theta`.
 
     Attributes:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ...numerics.devices import cores
 from ..plan import Plan
 from .report import Tile
-from .tiles import Index, workers
+from .tiles import Index
 
 
 def _allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -67,6 +68,6 @@ class Collector:
             for block, where in zip(array[first:width], empty, strict=True):
                 np.copyto(block, np.nan, where=where)
 
-        with ThreadPoolExecutor(workers()) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             list(pool.map(pad, self.arrays.values()))
         return {name: array[:width] for name, array in self.arrays.items()}

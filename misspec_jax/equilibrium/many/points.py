@@ -35,6 +35,14 @@ class Points:
         places = np.unravel_index(index, self.shape) if self.is_grid else [index] * len(self.values)
         return {name: values[place] for (name, values), place in zip(self.values.items(), places, strict=True)}
 
+    def take(self, index: Int[np.ndarray, " point"]) -> "Points":
+        return Points(self.at(index), False)
+
+    def within(self, region: tuple[slice, ...]) -> "Points":
+        """A box of a grid, or a run of a list."""
+        parts = region if self.is_grid else region * len(self.values)
+        return Points({name: x[part] for (name, x), part in zip(self.values.items(), parts, strict=True)}, self.is_grid)
+
 
 def read_points(defaults: Mapping[str, Any], grid: Any, points: Any, overrides: Any) -> Points:
     if (grid is None) == (points is None):

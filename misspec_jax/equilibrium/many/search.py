@@ -1,45 +1,51 @@
 """Solve at many parameter values, briskly at first and more deeply where that reports trouble."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from ...problem.choosers import Problem
 from ..plan import BRISK, FINE, Plan, deepen, first_plan, needs_host
 from ..planning import plan_from, probe_finely, promised, wide_plan
 from .collector import Collector
+from .progress import progress_bar
 from .report import Tile
 from .tiles import Index, Runner
 
 _CAPACITY = 4
 _SURVEYED = 8
-_PILOT = 256
+_PILOT, _LARGEST_PILOT = 256, 2048
 
 ON_HOST = 0  # In place of an effort.
 Search = tuple[Plan, int]
 
 
 def search_many(runner: Runner, progress: bool = False) -> Collector:
-    plan, size = _first_plan(runner), runner.points.size
-    effort = FINE if runner.problem.is_bimatrix or size <= 8 * max(_PILOT, runner.size(plan)) else BRISK
-    sample = _sample(size, max(_PILOT, runner.size(plan))) if effort == BRISK else np.zeros(0, int)
-    runner.program(plan)
+    points = runner.points
+    plan = choose_plan(runner._replace(points=points.take(surveyed(points.size))))
+    sample = pilot(runner.problem, points.size, runner.program(plan).size)
     with ThreadPoolExecutor(1) as pool:
-        fine_counts = pool.submit(_counts, runner, (plan, FINE), sample)
-        collected = _search_all(runner, (plan, effort), progress)
-    counts, statuses = (collected.summary[name][sample] for name in ("count", "status"))
-    if ((fine_counts.result() > counts) & (statuses == 0)).any():  # The brisk search missed some without saying so.
+        fine_counts = pool.submit(_fine_counts, runner, plan, sample)
+        collected = search_from(runner, (plan, BRISK if sample.size else FINE), progress)
+    if _misses(collected, sample, fine_counts.result()):
         del collected
-        collected = _search_all(runner, (plan, FINE), progress)
+        collected = search_from(runner, (plan, FINE), progress)
     return collected
 
 
-def _search_all(runner: Runner, first: Search, progress: bool) -> Collector:
+def choose_effort(runner: Runner, plan: Plan) -> int:
+    """From the points of a `pilot`, before the sweep starts: the effort with which `search_many` would end."""
+    if not (sample := np.arange(runner.points.size)).size:
+        return FINE
+    return FINE if _misses(search_from(runner, (plan, BRISK)), sample, _fine_counts(runner, plan, sample)) else BRISK
+
+
+def search_from(runner: Runner, first: Search, progress: bool = False) -> Collector:
     collected, waiting = Collector(runner.points.size), {first: [np.arange(runner.points.size)]}
-    with _bar(runner.points.size, progress) as advance:
+    with progress_bar(runner.points.size, progress) as advance:
         while waiting:
             search = next(iter(waiting))
             collected.plans.add(search[0])
@@ -87,8 +93,18 @@ def _sample(size: int, count: int) -> Index:
     return np.unique([0, size - 1, *np.random.default_rng(0).integers(size, size=count - 2)])
 
 
-def _first_plan(runner: Runner) -> Plan:
-    """From fine surveys of a few points, unless the user's promise makes them needless."""
+def surveyed(size: int) -> Index:
+    return _sample(size, _SURVEYED if size > _PILOT else 3)
+
+
+def pilot(problem: Problem, size: int, tile: int) -> Index:
+    """The points at which a brisk search is tested against a fine one; none if a brisk one would save little."""
+    count = min(max(_PILOT, tile), _LARGEST_PILOT)
+    return np.zeros(0, int) if problem.is_bimatrix or size <= 8 * count else _sample(size, count)
+
+
+def choose_plan(runner: Runner) -> Plan:
+    """From fine surveys of the `surveyed` points, unless the user's promise makes them needless."""
     problem = runner.problem
     if problem.is_wide:
         return wide_plan(problem)
@@ -96,25 +112,15 @@ def _first_plan(runner: Runner) -> Plan:
     if problem.is_bimatrix:  # Random tables of this size seldom have more equilibria.
         return replace(plan, capacity=2 ** min(4, (1 + min(domain.levels[0] for domain in problem.domains)) // 2))
     if not problem.single_peaked:
-        each = map(runner.params, _sample(runner.points.size, _SURVEYED if runner.points.size > _PILOT else 3))
+        each = map(runner.params, range(runner.points.size))
         plan = plan_from(problem, [probe_finely(problem, p) for p in each], _CAPACITY)
     return replace(plan, hasty=not plan.careful, watchful=runner.report.differentiates)
 
 
-def _counts(runner: Runner, search: Search, index: Index) -> np.ndarray:
-    return np.concatenate([np.zeros(0, int), *runner.run(*search, index, lambda _, tile: tile.summary["count"])])
+def _fine_counts(runner: Runner, plan: Plan, index: Index) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *runner.run(plan, FINE, index, lambda _, tile: tile.summary["count"])])
 
 
-@contextmanager
-def _bar(total: int, wanted: bool) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not (wanted and (console.is_terminal or console.is_jupyter)):
-        yield lambda _: None
-        return
-    from rich.progress import MofNCompleteColumn, Progress
-
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
-        task = bar.add_task("sweep", total=total)
-        yield lambda settled: bar.advance(task, settled)
+def _misses(brisk: Collector, sample: Index, fine_counts: np.ndarray) -> bool:
+    """Whether the brisk search missed some equilibria without saying so."""
+    return bool(((fine_counts > brisk.summary["count"][sample]) & (brisk.summary["status"][sample] == 0)).any())

@@ -1,20 +1,18 @@
 """Compiled searches over tiles of parameter values, on all cores or on an accelerator."""
 
 import math
-import os
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
 
 from ...bimatrix import work
+from ...numerics.devices import Tiled, breadth, memory
 from ...numerics.spaces import Params
 from ...problem.choosers import Problem
 from ..pipeline import search
@@ -24,34 +22,9 @@ from ..tabular import search_tables, tabulate
 from .points import Points
 from .report import Report, Tile, point_tile
 
-# Full-width vectors, and small reductions as plain fused loops.
-CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
-}
-
-_WAITS: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+_LARGEST = 2**17
 
 Index = Int[np.ndarray, " point"]
-
-
-def workers() -> int:
-    if jax.default_backend() != "cpu":
-        return 2  # One prepares a tile while the device works on the other.
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def waits_for_threads(program: Any) -> bool:
-    """Whether it has a LAPACK call with enough work, about 2e5 operations, to be split among XLA's threads."""
-    if program not in _WAITS:
-        calls = re.findall(r'= \(?\w+\[([\d,]+)\].*custom_call_target="lapack_(\w+)', program.as_text())
-        costs = [0]
-        for shape, name in calls:
-            sizes, spectral = [*map(int, shape.split(","))], "ev" in name or "sd" in name  # These list a vector first.
-            costs.append(math.prod(sizes) * (30 * sizes[-1] ** 2 if spectral else 2 * max(sizes[-2:])))
-        _WAITS[program] = max(costs) > 2e5
-    return _WAITS[program]
 
 
 def tile_size(problem: Problem, plan: Plan, points: int) -> int:
@@ -66,12 +39,13 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
         load = max(problem.footprint, plan.capacity // 4, edges, 16 * how.starts) * (plan.resolution // 32)
         load *= 8 if plan.careful else 1
     size = 2 ** max(0, 11 - (max(load, 1) - 1).bit_length())
-    if jax.default_backend() == "cpu":
+    if memory() is None:
         return max(size, 8 if load < 4096 and not problem.is_bimatrix else 1)
-    return size * (128 if points > 8 * size else 1)
+    # Few sizes are used, as each is compiled apart.
+    return min(size * breadth(), size * 16 ** (max(0, (points - 1) // size).bit_length() // 4), _LARGEST)
 
 
-def _tile(problem: Problem, plan: Plan, report: Report, fixed: Params, swept: Params, effort: Array) -> Tile:
+def _tile(problem: Problem, plan: Plan, report: Report, fixed: Params, effort: Array, swept: Params) -> Tile:
     def each(f: Callable[..., Any], *batched: Any) -> Any:
         return jax.vmap(lambda values, rest: f(*rest, {**fixed, **values}), (0, -1), -1)(swept, batched)
 
@@ -87,19 +61,25 @@ class Runner(NamedTuple):
     fixed: Params
     report: Report
     largest: int = 2**30  # Tile, for a caller that always has few points.
+    whole: int = 0  # The size of a sweep of which these points are a part.
 
-    def size(self, plan: Plan) -> int:
-        return min(tile_size(self.problem, plan, self.points.size), self.largest)
+    def program(self, plan: Plan) -> Tiled:
+        """The compiled search of one tile, from fixed parameters, an effort and swept parameters."""
+        size = min(tile_size(self.problem, plan, self.whole or self.points.size), self.largest)
+        key = (_tile, plan, self.report, size, *((n, x.shape[1:]) for n, x in sorted(self.points.values.items())))
 
-    def program(self, plan: Plan) -> Any:
-        """The compiled search of one tile, from fixed parameters, swept ones and an effort."""
-        swept = self.points.at(np.zeros(self.size(plan), int))
-        key = (_tile, plan, self.report, *((name, values.shape) for name, values in sorted(swept.items())))
+        def example(size: int) -> Any:
+            return self.fixed, np.asarray(0), self.points.at(np.zeros(size, int))
+
         if key not in self.problem.compiled:
-            lowered = jax.jit(partial(_tile, self.problem, plan, self.report)).lower(self.fixed, swept, np.asarray(0))
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(import_module, "xarray")  # A second's work that the compiler leaves Python free for.
-                self.problem.compiled[key] = lowered.compile(CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+                # A second's work that the compiler leaves Python free for.
+                self.problem.compiled[key] = Tiled(
+                    partial(_tile, self.problem, plan, self.report),
+                    example,
+                    size,
+                    meanwhile=lambda: pool.submit(import_module, "xarray"),
+                )
         return self.problem.compiled[key]
 
     def params(self, at: int) -> Params:
@@ -112,18 +92,11 @@ class Runner(NamedTuple):
 
     def run(self, plan: Plan, effort: int, index: Index, deliver: Callable[[Index, Tile], Any]) -> Iterator[Any]:
         """Search at the given points. `deliver` receives each tile on a worker thread, and its results are yielded."""
-        size = self.size(plan)
-        fixed, steps = jax.device_put((self.fixed, np.asarray(effort)))
-        program = self.program(plan)
+        size = (program := self.program(plan)).size
 
-        def one_tile(start: int) -> Any:
+        def one_tile(call: Callable[..., Tile], start: int) -> Any:
             part = index[start : start + size]
-            tile = program(fixed, self.points.at(np.resize(part, size)), steps)
+            tile = call(self.points.at(np.resize(part, size)))
             return deliver(part, jax.tree.map(lambda x: np.asarray(x)[..., : len(part)], tile))
 
-        # A large LAPACK call waits for XLA's threads while it holds one. With a tile on each, none would ever end.
-        pool = ThreadPoolExecutor(max(1, workers() - waits_for_threads(program)))
-        try:
-            yield from pool.map(one_tile, range(0, len(index), size))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return program.map(one_tile, range(0, len(index), size), self.fixed, np.asarray(effort))

@@ -1,0 +1,1 @@
+"""Zarr stores that are written block by block, and can be resumed."""
