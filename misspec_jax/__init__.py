@@ -1,5 +1,8 @@
 """Berk-Nash equilibria of models written as JAX functions. Importing this package turns on JAX's 64-bit mode."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import jax
 
 jax.config.update("jax_enable_x64", True)
@@ -17,6 +20,7 @@ from .equilibrium.check import Check, check
 from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
+from .exporting import export
 from .learning import bounds
 from .learning.cloud import Learned
 from .learning.flows import Flow, NormalFlow, flow, normal_flow
@@ -85,6 +89,7 @@ __all__ = [
     "check",
     "compare",
     "expect",
+    "export",
     "flow",
     "generalized_equilibria",
     "is_generalized_equilibrium",
@@ -114,3 +119,13 @@ __all__ = [
     "undominated_beliefs",
     "welfare",
 ]
+
+if TYPE_CHECKING:
+    from . import plot as plot
+else:
+
+    def __getattr__(name: str) -> Any:
+        """`plot` loads on first use, as it needs matplotlib."""
+        if name == "plot":
+            return importlib.import_module(".plot", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

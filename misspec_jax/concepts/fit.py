@@ -18,6 +18,7 @@ from ..numerics.control import Care, care
 from ..numerics.errors import ModelError
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Finite, Space
+from ..output.cells import show
 from ..problem.game import Solvable
 from ..problem.parameters import Lookup
 from ..problem.primitives import blame
@@ -29,6 +30,10 @@ class PseudoTrue(NamedTuple):
     points: PyTree  # Every lone minimiser, and of a continuum of them its extremes in each coordinate.
     isolated: Bool[np.ndarray, " point"]
     divergence: float
+
+    def __repr__(self) -> str:
+        extremes = ", among them the extremes of a continuum" * (not self.isolated.all())
+        return f"Best fits {show(self.points)}{extremes}, with divergence {show(self.divergence)}"
 
 
 def _best_fits(model: Solvable, played: Given, player: int, params: Mapping[str, Any] | None) -> BestFits:

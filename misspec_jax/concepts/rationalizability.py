@@ -26,6 +26,7 @@ from ..numerics.domain import Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.peaks import find_peaks, spread
 from ..numerics.spaces import Box, Params
+from ..output.cells import show
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from ..problem.mixtures import Mixture, Profile
@@ -43,6 +44,11 @@ class Rationalizable(NamedTuple):
     high: Any
     coverage: Coverage
     converged: bool  # If not, the set is smaller than this.
+
+    def __repr__(self) -> str:
+        extent = f"from {show(self.low)} to {show(self.high)}" if self.points is None else show(self.points)
+        doubt = "; not converged, so the set is smaller" * (not self.converged)
+        return f"Rationalizable actions {extent} ({Coverage(self.coverage).name.lower()}){doubt}"
 
 
 def _exactly(site: Site) -> list[Kept]:

@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 from ..numerics.control import Care, care
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
+from ..output.cells import record, show
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from ..problem.mixtures import Profile, pure, replaced
@@ -21,10 +24,9 @@ from .plan import MEDIUM_GRID, Plan, deepen
 from .sets.fits import BestFits
 from .sets.witness import Support
 from .status import Flag
-from .tables import show
 
 
-class Check(eqx.Module):
+class Check(eqx.Module, Exportable):
     """How far a candidate is from an equilibrium. The regrets are free of units, and 0 at an equilibrium.
 
     In a game the regrets are the largest of any player, and the best replies and fits are tuples.
@@ -36,9 +38,14 @@ class Check(eqx.Module):
     integration_error: Float[Array, ""]
     best_reply: PyTree  # An action that is best against the belief.
     best_fit: PyTree  # A parameter that fits the actions best.
+    params: Params = eqx.field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.is_equilibrium)
+
+    def _document(self) -> Document:
+        fields = {name: x for name, x in vars(self).items() if name != "params"}
+        return Document(repr(self).partition(":")[0], {}, self.params, {"check": lambda: record(fields)})
 
     def __repr__(self) -> str:
         return (
@@ -76,7 +83,7 @@ def check(
         result, flags = problem.program(_check, plan)(profile, site.p, tolerance)
         if (deeper := deepen(problem, plan, 0, int(flags))) is None:
             raise_for_flags(problem, int(flags))
-            return result
+            return replace(result, params=dict(site.p))
         plan = deeper[0]
 
 

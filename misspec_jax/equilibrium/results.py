@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..numerics.control import is_traced
 from ..numerics.implicit import without_derivative
+from ..output.document import Document
+from ..output.exportable import Exportable
 from . import tables
 from .status import Coverage, Status
 
@@ -96,7 +98,7 @@ def _item(stacked: Any, count: Array, index: Array) -> Any:
     )
 
 
-class Equilibria(eqx.Module):
+class Equilibria(eqx.Module, Exportable):
     """All equilibria found, by ascending mean action. Indexing past `count` gives NaN."""
 
     stacked: Equilibrium | GameEquilibrium  # Every field has a leading axis of slots.
@@ -105,6 +107,7 @@ class Equilibria(eqx.Module):
     coverage: Int[Array, ""]
     resolution: Int[Array, ""]  # Points along an interval in the grid against which each was verified.
     effort: Int[Array, ""]  # The least number of scan steps, or the number of Newton starts.
+    params: dict[str, Any] = eqx.field(default_factory=dict)  # All of them; but none under jit, vmap or grad.
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -136,7 +139,20 @@ class Equilibria(eqx.Module):
         title = f"{count} equilibri{'um' if count == 1 else 'a'} ({Coverage(int(self.coverage)).name.lower()})"
         return f"{title}, {status.note}"
 
+    @property
+    def _is_concrete(self) -> bool:
+        return not is_traced(self) and not self.count.ndim
+
+    def _document(self) -> Document:
+        evidence = {
+            "status": Status(int(self.status)).name,
+            "coverage": Coverage(int(self.coverage)).name,
+            **{name: int(getattr(self, name)) for name in ("count", "resolution", "effort")},
+        }
+        brief = {"equilibria": lambda: tables.readable(list(self))}
+        return Document(self.heading, evidence, self.params, {"equilibria": self.to_frame}, brief)
+
     def __repr__(self) -> str:
-        if is_traced(self) or self.count.ndim:
+        if not self._is_concrete:
             return eqx.tree_pformat(self)
         return self.heading + (f"\n{tables.text(list(self))}" if len(self) else "")

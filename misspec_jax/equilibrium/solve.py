@@ -50,7 +50,7 @@ def solve(model: Solvable, params: Mapping[str, Any] | None = None) -> Equilibri
     finish = as_equilibria if is_traced(found) else partial(outside_trace, as_equilibria)
     result = finish(problem, plan, effort, found)
     if not is_traced(p):
-        return result
+        return replace(result, params=p)
     players = problem.program(_attach_all, plan.care)(result.stacked.players, found.anchors, p)
     return replace(result, stacked=assemble(players, problem.is_game))
 

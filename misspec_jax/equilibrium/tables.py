@@ -1,31 +1,16 @@
 """Equilibria as text and as data frames."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from ..output.cells import aligned, named_leaves, show
 from .status import Stability
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LONGEST = 12
-
-
-def show(point: Any) -> str:
-    """A number, or an array, tuple or dict of them, to six significant digits."""
-    if point is None:
-        return "none"
-    if isinstance(point, dict):
-        return "{" + ", ".join(f"{name}: {show(part)}" for name, part in point.items()) + "}"
-    if not isinstance(point, tuple) and np.ndim(point) and len(point) > _LONGEST:
-        return f"{show(point[:3])[:-1]}, ... {len(point):,} in all)"
-    if isinstance(point, tuple) or np.ndim(point):
-        return "(" + ", ".join(map(show, point)) + ")"
-    return f"{np.asarray(point) + 0.0:.6g}"
 
 
 def _mixture(atoms: Any, weights: Any) -> list[str]:
@@ -48,8 +33,8 @@ def _note(item: Any, player: Any) -> str:
     return "; ".join(note for note, applies in notes.items() if applies)
 
 
-def text(equilibria: list[Any]) -> str:
-    """A row for each equilibrium and player, and a line for each atom of a mixture."""
+def _rows(equilibria: list[Any]) -> list[tuple[str, ...]]:
+    """A header, then a row for each equilibrium and player, and a line for each atom of a mixture."""
     rows = [
         ["", "player", "action", "belief", "stability", "divergence", "welfare", "perceived welfare", "regret", "note"]
     ]
@@ -70,20 +55,22 @@ def text(equilibria: list[Any]) -> str:
             ]
             rows += [[cell[k] if k < len(cell) else "" for cell in cells] for k in range(max(map(len, cells)))]
     columns = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"", "nan"}]
-    widths = [max(map(len, column)) for column in columns]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+    return list(zip(*columns, strict=True))
 
 
-def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A dict's parts get names such as `belief_slope`, and a tuple's, which are players', such as `action[0]`."""
-    if isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from named_leaves(f"{name}_{key}" if name else str(key), part)
-    elif isinstance(value, tuple | list):
-        for seat, part in enumerate(value):
-            yield from named_leaves(f"{name}[{seat}]", part)
-    elif value is not None:
-        yield name, value
+def text(equilibria: list[Any]) -> str:
+    return aligned(_rows(equilibria))
+
+
+def readable(equilibria: list[Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    header, *rows = _rows(equilibria) or [()]
+    return pd.DataFrame(rows, columns=pd.Index(header))
+
+
+def frame_of(equilibria: list[Any]) -> "pd.DataFrame":
+    return frame(jax.tree.map(lambda *x: np.stack(x), *equilibria), len(equilibria))
 
 
 def frame(stacked: Any, count: int) -> "pd.DataFrame":

@@ -3,31 +3,38 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from ..equilibrium.tables import show
+from ..equilibrium.many.points import Points
 from ..numerics import distributions
 from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
+from ..output.cells import long_table, show
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from .cloud import Learned, blank_cloud, renewed
 from .inputs import Settings, read_key, read_settings
 from .learner import CHUNK, Data, Learner
 from .skeleton import SAMPLES, Skeleton, find_skeleton
+from .tables import labels, status_names
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 AUDIT_TOLERANCE = 0.02  # In log likelihood, between particles.
 _MOST_OBSERVATIONS = 50_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class Posterior:
+class Posterior(Exportable):
     """Weighted particles. Each field has a leading axis for each of the parameters' and the outcomes' own."""
 
     mean: PyTree  # NaN if the status is IMPOSSIBLE or INVALID.
@@ -36,6 +43,8 @@ class Posterior:
     weights: Float[np.ndarray, "*batch particle"]
     ess: Float[np.ndarray, "*batch"]  # The effective sample size.
     status: Int[np.ndarray, "*batch"]
+    params: Params  # Those that are not swept.
+    _swept: Points | None
 
     def expect(self, g: Any) -> PyTree:
         """The posterior mean of `g(theta)`."""
@@ -46,6 +55,24 @@ class Posterior:
         for _ in range(self.status.ndim):
             one = jax.vmap(one)
         return one(self.points, jnp.asarray(self.weights))
+
+    def _table(self, shape: tuple[int, ...], fields: dict[str, Any]) -> "pd.DataFrame":
+        names = ["history"] * self.status.ndim + ["particle"]
+        axes = [(name, np.arange(size)) for name, size in zip(names, shape, strict=False)]
+        return long_table(
+            shape, [*labels(self._swept, axes[len(self._swept.shape) if self._swept else 0 :]), *fields.items()]
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each parameter value and history."""
+        fields = {"mean": self.mean, "std": self.std, "ess": self.ess, "status": status_names(self.status)}
+        return self._table(self.status.shape, fields)
+
+    def _document(self) -> Document:
+        particles = {"belief": self.points, "weight": self.weights}
+        tables = {"moments": self.to_frame, "particles": lambda: self._table(self.weights.shape, particles)}
+        evidence = {"worst_status": Learned(self.status.max()).name}
+        return Document("Posterior", evidence, self.params, tables, {"moments": self.to_frame})
 
     def __repr__(self) -> str:
         worst = Learned(self.status.max())
@@ -163,4 +190,5 @@ def posterior(
         for k in range(settings.size)
         for at in np.ndindex(batch)
     ]
-    return Posterior(*jax.tree.map(lambda *x: np.stack(x).reshape(settings.shape + batch + x[0].shape), *each))
+    fields = jax.tree.map(lambda *x: np.stack(x).reshape(settings.shape + batch + x[0].shape), *each)
+    return Posterior(*fields, params=settings.fixed, _swept=settings.points)

@@ -9,12 +9,15 @@ from jaxtyping import Int
 
 from ..equilibrium.solve import solve
 from ..equilibrium.status import Stability, Status
-from ..equilibrium.tables import show
 from ..numerics.control import take
 from ..numerics.errors import ModelError
+from ..output.cells import entries, long_table, named_leaves, show
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.game import Solvable
 from .cloud import Learned
 from .inputs import Settings
+from .tables import labels, status_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +26,7 @@ _FIELDS = ("actions", "mean_action", "frequencies", "belief_mean", "belief_std",
 
 
 @dataclass(frozen=True, repr=False)
-class Simulation:
+class Simulation(Exportable):
     """Arrays of shape (paths, times, ...), after any axes of parameter values. In a game, each is a tuple.
 
     They are NaN from the time at which a path's status becomes IMPOSSIBLE or INVALID.
@@ -124,13 +127,38 @@ class Simulation:
             frames[k] = pd.DataFrame.from_dict(rows, orient="index").rename_axis("equilibrium")
         return pd.concat(frames, names=["point"]) if self.settings.shape else frames[0]
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each parameter value, path and recorded time."""
+        axes = [("path", np.arange(self.status.shape[-1])), ("time", self.times)]
+        fields = [("status", status_names(self.status)[..., None]), *((x, getattr(self, x)) for x in _FIELDS)]
+        return long_table((*self.status.shape, len(self.times)), [*labels(self.settings.points, axes), *fields])
+
+    def _ends(self) -> "pd.DataFrame":
+        """For each parameter value, quantiles at the last period over the paths that last that long."""
+        import pandas as pd
+
+        rank = self.status.ndim + 1
+        each = [x for name in _FIELDS for leaf in named_leaves(name, getattr(self, name)) for x in entries(*leaf, rank)]
+        last = np.stack([x[..., -1] for _, x in each], -2)
+        paths, shape = pd.DataFrame(last.reshape(-1, last.shape[-1])), last.shape[:-1]
+        levels = {"5%": 0.05, "median": 0.5, "95%": 0.95}
+        quantiles = [(name, np.reshape(np.array(paths.quantile(q, axis=1)), shape)) for name, q in levels.items()]
+        return long_table(
+            shape, [*labels(self.settings.points, [("at the end", [name for name, _ in each])]), *quantiles]
+        )
+
+    def _document(self) -> Document:
         kinds, counts = np.unique(self.status, return_counts=True)
         notes = [
             f"{n:,} {Learned(x).name}" + f" ({Learned(x).meaning})" * bool(x)
             for x, n in zip(kinds, counts, strict=True)
         ]
-        lines = [f"{self.status.size:,} paths of {self.times[-1]:,} periods: {', '.join(notes)}"]
+        heading = f"{self.status.size:,} paths of {self.times[-1]:,} periods: {', '.join(notes)}"
+        evidence = {"worst_status": Learned(kinds[-1]).name, "periods": int(self.times[-1])}
+        return Document(heading, evidence, self.settings.fixed, {"paths": self.to_frame}, {"ends": self._ends})
+
+    def __repr__(self) -> str:
+        lines = [self._document().heading]
         for name in (
             ("actions", "belief_mean", "belief_std", "ess") if (alive := self.status < Learned.IMPOSSIBLE).any() else ()
         ):

@@ -9,14 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..equilibrium import tables
 from ..equilibrium.derivative import attach
 from ..equilibrium.judge import Anchor
 from ..equilibrium.results import Equilibrium, GameEquilibrium, Players, assemble
 from ..equilibrium.solve import concrete_params
-from ..equilibrium.tables import show
 from ..numerics.control import Care
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
+from ..output.cells import entries as columns
+from ..output.cells import show
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from .descent import Trial, Unit, descend
@@ -28,25 +32,35 @@ _HIT = 1e-8
 
 
 @dataclass(frozen=True, repr=False)
-class Calibration:
+class Calibration(Exportable):
     params: dict[str, Any]  # To pass to `solve`.
     equilibrium: Equilibrium | GameEquilibrium
     value: Any  # Of the objective; with targets, the vector of the quantities.
     outcome: str  # "converged", "missed" (the targets), "stalled", or the event at which the branch ends.
     steps: int
+    _p: Params  # All parameters, where `params` has those that were given or moved.
 
     @property
     def converged(self) -> bool:
         return self.outcome == "converged"
 
-    def __repr__(self) -> str:
+    def _document(self) -> Document:
         known = {
             "converged": "Converged",
             "missed": "The targets are missed, and no step comes closer",
             "stalled": "Stopped short of an optimum",
         }
         verdict = known.get(self.outcome, f"The branch ends ({self.outcome})")
-        return f"{verdict}: {show(self.params)}, with value {show(self.value)}\n{self.equilibrium}"
+        return Document(
+            f"{verdict}: {show(self.params)}, with value {show(self.value)}",
+            {"outcome": self.outcome, "steps": self.steps} | {k: float(x) for k, x in columns("value", self.value, 0)},
+            self._p,
+            {"equilibria": lambda: tables.frame_of([self.equilibrium])},
+            {"equilibria": lambda: tables.readable([self.equilibrium])},
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._document().heading}\n{self.equilibrium}"
 
 
 class _Goal(NamedTuple):
@@ -132,4 +146,5 @@ def calibrate(
         outcome = "converged" if hit else outcome.replace("converged", "missed")
     chosen = {**(params or {}), **{name: end.position.p[name].tolist() for name, _ in entries}}
     value = float(end.values[0]) if goal.sense else end.values
-    return Calibration(chosen, assemble(end.position.players, model.problem.is_game), value, outcome, steps)
+    reached = assemble(end.position.players, model.problem.is_game)
+    return Calibration(chosen, reached, value, outcome, steps, end.position.p)

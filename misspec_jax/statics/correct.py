@@ -12,10 +12,9 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from ..equilibrium.plan import COARSE_GRID, FINE_GRID
-from ..equilibrium.results import Equilibrium, Players
+from ..equilibrium.results import Equilibria, Equilibrium, Players
 from ..equilibrium.solve import checked_params, solve
 from ..equilibrium.status import Status
-from ..equilibrium.tables import named_leaves
 from ..numerics.argmax import maximise
 from ..numerics.control import Care, care, is_traced
 from ..numerics.errors import ModelError
@@ -23,6 +22,9 @@ from ..numerics.implicit import without_derivative
 from ..numerics.optimum import find_optimum
 from ..numerics.quadrature import FINEST
 from ..numerics.spaces import Params
+from ..output.cells import named_leaves
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.agent import Agent, Side
 from ..problem.choice import Choice, Rule
 from ..problem.choosers import Problem
@@ -91,7 +93,7 @@ def against_correct(problem: Problem, players: Players, p: Params) -> dict[str, 
     return {name: tuple(own[name] for own in each) for name in NAMES} if problem.is_game else each[0]
 
 
-class Welfare(eqx.Module):
+class Welfare(eqx.Module, Exportable):
     """Each field has a row for each equilibrium of `solve`. In a game it is a tuple of the players'."""
 
     action: PyTree
@@ -101,6 +103,7 @@ class Welfare(eqx.Module):
     correct_welfare: Float[Array, " equilibrium"]
     loss: Float[Array, " equilibrium"]  # `correct_welfare - welfare`
     status: Int[Array, ""]
+    equilibria: Equilibria
     model: Solvable = eqx.field(static=True)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -115,8 +118,17 @@ class Welfare(eqx.Module):
         values = np.hstack([np.reshape(x, (len(x), np.prod(x.shape[1:], dtype=int))) for _, x in parts])
         return pd.DataFrame(values, columns=pd.Index(columns)).rename_axis("equilibrium")
 
+    @property
+    def _is_concrete(self) -> bool:
+        return not is_traced(self) and not self.status.ndim
+
+    def _document(self) -> Document:
+        found = self.equilibria._document()
+        tables = {"welfare": lambda: self.to_frame().iloc[: len(self.equilibria)]}
+        return found._replace(tables=tables | dict(found.tables), brief={**found.readable, **tables})
+
     def __repr__(self) -> str:
-        if is_traced(self) or self.status.ndim:
+        if not self._is_concrete:
             return eqx.tree_pformat(self)
         return f"{Status(int(self.status)).note}\n{self.to_frame().T!r}"
 
@@ -135,4 +147,6 @@ def welfare(model: Solvable, params: Mapping[str, Any] | None = None) -> Welfare
     if not is_traced(count := lax.stop_gradient(found.count)):
         stacked = jax.tree.map(lambda x: x[: int(count)], stacked)
     compared = model.problem.program(_each)(stacked.players, p)
-    return Welfare(action=stacked.action, welfare=stacked.welfare, **compared, status=found.status, model=model)
+    return Welfare(
+        action=stacked.action, welfare=stacked.welfare, **compared, status=found.status, equilibria=found, model=model
+    )

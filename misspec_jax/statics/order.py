@@ -13,6 +13,7 @@ from ..equilibrium.solve import concrete_params, solve_now
 from ..equilibrium.status import Stability, Status
 from ..numerics.control import Care
 from ..numerics.spaces import Params
+from ..output.cells import show
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from .quantities import Asked, Quantities, evaluate, flat, read_quantities
@@ -20,7 +21,7 @@ from .quantities import Asked, Quantities, evaluate, flat, read_quantities
 Values = Float[np.ndarray, "equilibrium entry"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """One set is higher if each of its points is above some point of the other, and each of the other's below one."""
 
@@ -36,6 +37,10 @@ class Comparison:
     @property
     def falls(self) -> bool:
         return self.verdict in ("lower", "equivalent")
+
+    def __repr__(self) -> str:
+        before, after = (", ".join(show(row.squeeze()) for row in x) for x in (self.before, self.after))
+        return f"{self.verdict.capitalize()}: from {{{before}}} to {{{after}}}. {self.reason}".rstrip()
 
 
 def _values(problem: Problem, setting: Care, of: Quantities, players: Players, p: Params) -> Any:

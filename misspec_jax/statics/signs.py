@@ -14,6 +14,8 @@ from ..equilibrium.solve import concrete_params
 from ..equilibrium.status import Status
 from ..numerics.domain import Domain
 from ..numerics.errors import ModelError
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.game import Solvable
 from ..problem.parameters import unknown
 from .labels import names_of, read_entries, read_ranges, scattered
@@ -33,7 +35,7 @@ class Witness(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Signs:
+class Signs(Exportable):
     """`table` has a row for each quantity and a column for each parameter.
 
     A cell lists the signs that were seen, among "+", "-" and "0", and "?" if a derivative was NaN somewhere.
@@ -44,6 +46,7 @@ class Signs:
     unsettled: list[dict[str, Any]]  # The points whose status was not OK, at which equilibria may be missing.
     _slopes: Float[np.ndarray, "point equilibrium quantity parameter"]
     _params: Callable[[int], dict[str, Any]]
+    _region: dict[str, Any]  # The parameters that are fixed, and (low, high) of the others.
 
     def _cell(self, quantity: str, parameter: str, sign: int) -> tuple[int, int]:
         if sign not in (-1, 0, 1):
@@ -66,9 +69,26 @@ class Signs:
         point, slot = map(int, np.unravel_index(clarity.argmax(), clarity.shape))
         return Witness(self._params(point), slot, float(slopes[point, slot])) if clarity.max() >= 0 else None
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each quantity and parameter, with the signs that were seen and the range of the derivative."""
+        cells: Any = self.table.stack()
+        seen = {"positive": "+", "negative": "-", "zero": "0", "undefined": "?"}
+        frame = cells.to_frame().iloc[:, :0].assign(**{name: [x in c for c in cells] for name, x in seen.items()})
+        ends = {"lowest": np.fmin, "highest": np.fmax}
+        return frame.assign(
+            **{name: f.reduce(self._slopes, (0, 1), initial=np.nan).ravel() for name, f in ends.items()}
+        )
+
+    def _document(self) -> Document:
         doubt = f"; {len(self.unsettled):,} are unsettled, so no sign is established" * bool(self.unsettled)
-        return f"Signs at {self.points:,} points{doubt}\n{self.table!r}"
+        heading, evidence = (
+            f"Signs at {self.points:,} points{doubt}",
+            {"points": self.points, "unsettled": len(self.unsettled)},
+        )
+        return Document(heading, evidence, self._region, {"signs": self.to_frame}, {"signs": lambda: self.table})
+
+    def __repr__(self) -> str:
+        return f"{self._document().heading}\n{self.table!r}"
 
 
 def signs(
@@ -116,4 +136,6 @@ def signs(
         return {**(params or {}), **{name: x[point].tolist() for name, x in swept.items()}}
 
     unsettled = [params_at(int(point)) for point in np.flatnonzero(collected.summary["status"] != Status.OK)]
-    return Signs(table, int(points), unsettled, slopes, params_at)
+    ends = [scattered(p, varied, end) for end in (low, high)]
+    ranges = {name: np.stack([end[name] for end in ends]) for name in swept}
+    return Signs(table, int(points), unsettled, slopes, params_at, {**p, **ranges})

@@ -1,7 +1,7 @@
 """`statics`: labelled derivatives and elasticities of every equilibrium."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from ..equilibrium.results import Equilibria
 from ..equilibrium.solve import as_equilibria, concrete_params, solve_now
 from ..equilibrium.status import Stability, Status
+from ..output.document import Document
+from ..output.exportable import Exportable
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from .labels import gathered, names_of, read_entries
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Statics:
+class Statics(Exportable):
     """The rows of each table are (equilibrium, quantity), and the columns are parameters."""
 
     equilibria: Equilibria
@@ -38,6 +40,14 @@ class Statics:
         frame["elasticity"] = self.elasticities.to_numpy().ravel()
         frame.attrs.update(status=self.status.name)
         return frame
+
+    def _document(self) -> Document:
+        found = self.equilibria._document()
+        brief = {
+            "derivatives": lambda: self.values.to_frame("(value)").join(self.derivatives),
+            "elasticities": lambda: self.elasticities,
+        }
+        return found._replace(tables={"statics": self.to_frame, **found.tables}, brief={**found.readable, **brief})
 
     def __repr__(self) -> str:
         def text(frame: Any) -> str:
@@ -89,7 +99,7 @@ def statics(
     p, entries = concrete_params(model, params, "statics"), read_entries(model, wrt)
     asked, problem = None if of is None else read_quantities(of), model.problem
     plan, effort, found = solve_now(problem, p)
-    equilibria, count = as_equilibria(problem, plan, effort, found), int(found.size)
+    equilibria, count = replace(as_equilibria(problem, plan, effort, found), params=p), int(found.size)
     mixes = [
         any(
             ((np.asarray(w)[:count] > 0).sum(1) > 1).any() for x in found.players if (w := getattr(x, name)) is not None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -12,8 +12,15 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from ...equilibrium.results import Equilibria
 from ...equilibrium.status import Stability, Status
-from ...equilibrium.tables import show
 from ...numerics.errors import ModelError
+from ...output.cells import framed, long_table, record, show
+from ...output.document import Document
+from ...output.exportable import Exportable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STATE = ("weights", "action", "reply", "belief", "mean", "precision", "sliding")  # Each kind of flow has some.
 
 
 def _count(number: int, noun: str) -> str:
@@ -102,13 +109,18 @@ class Cycle:
         return f"cycle of period {show(self.period)}{corners}"
 
 
-class Basins:
+class Basins(Exportable):
     """Where a list of paths ends."""
 
     paths: Sequence[Any]
+    equilibria: Equilibria | None
 
     @property
     def limits(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    @property
+    def status(self) -> Status:
         raise NotImplementedError
 
     @property
@@ -119,6 +131,41 @@ class Basins:
     def shares(self) -> Float[np.ndarray, " limit"]:
         """The share of the starts that goes to each limit. Paths that are not settled make up the rest."""
         return np.bincount(self.ends + 1, minlength=len(self.limits) + 1)[1:] / len(self.paths)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each path and time. A path that could not start has one, for its note."""
+        import pandas as pd
+
+        def rows(number: int, path: Any) -> "pd.DataFrame":
+            whole = {name: getattr(path, name, None) for name in ("end", "arrival", "unique", "note")}
+            fields = [("time", path.times), *((name, getattr(path, name, None)) for name in _STATE)]
+            frame = long_table(path.times.shape, fields) if len(path.times) else framed([("time", [np.nan])])
+            return frame.assign(**{name: x for name, x in whole.items() if x is not None}).set_index(
+                pd.Index([number] * len(frame), name="path")
+            )
+
+        return pd.concat([rows(*each) for each in enumerate(self.paths)])
+
+    def _limits(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        def row(share: float, limit: Any) -> "pd.DataFrame":
+            kind = "cycle" if isinstance(limit, Cycle) else getattr(limit, "kind", "rest point")
+            fields = {name: getattr(limit, name, None) for name in ("stability", "probed", "period", *_STATE)}
+            return record({"kind": kind, "share": share, **fields})
+
+        rows = [row(*each) for each in zip(self.shares, self.limits, strict=True)] or [framed([("kind", [])])]
+        return pd.concat(rows, ignore_index=True).rename_axis("limit")
+
+    def _document(self) -> Document:
+        heading, *lines = repr(self).splitlines()
+        found = None if self.equilibria is None else self.equilibria._document()
+        evidence = {"status": self.status.name, "starts": len(self.paths), "unsettled": int((self.ends < 0).sum())}
+        evidence["coverage"] = found.evidence["coverage"] if found else "PATHS"
+        limits = [("limit", range(len(self.limits))), ("share", self.shares), ("", list(map(repr, self.limits)))]
+        brief = {"limits": lambda: framed(limits), "notes": lambda: framed([("", lines[len(self.limits) :])])}
+        tables = {"limits": self._limits, "paths": self.to_frame, **(found.tables if found else {})}
+        return Document(heading, evidence, found.parameters if found else {}, tables, brief)
 
     def _text(self, heading: str, status: Status, notes: Sequence[str]) -> str:
         rows = [

@@ -65,6 +65,12 @@ def read_axis(model: Solvable, name: str, span: Any) -> Axis:
     return Axis(name, entries[0], float(low[0]), float(high[0]))
 
 
+def _fixed(p: Mapping[str, Any], *axes: Axis) -> dict[str, Any]:
+    """A traced entry of an array is NaN."""
+    blanked = scattered(p, [axis.entry for axis in axes], np.full(len(axes), np.nan))
+    return {name: x for name, x in blanked.items() if not np.isnan(x).all()}
+
+
 def _described(model: Solvable, axis: Axis, diagram: Diagram) -> Trace:
     is_game, happenings, tracer = model.problem.is_game, diagram.happenings, diagram.tracer
     branches = tuple(Branch(axis.value(x.rows.t), assemble(x.players, is_game)) for x in diagram.pieces)
@@ -78,7 +84,7 @@ def _described(model: Solvable, axis: Axis, diagram: Diagram) -> Trace:
         )
         for k, x in enumerate(happenings)
     )
-    return Trace(axis.name, branches, events, diagram.status, diagram.coverage)
+    return Trace(axis.name, branches, events, diagram.status, diagram.coverage, _fixed(tracer.line.start, axis))
 
 
 def trace(
@@ -155,6 +161,5 @@ def trace_fold(fold: Event, name: str, span: tuple[float, float]) -> FoldCurve:
         if verified.holds[row]
     )
     values = {first.name: first.value(rows.t)[verified.holds], name: second.value(path.across)[verified.holds]}
-    return FoldCurve(
-        values, described(verified.holds), events, path.status if verified.holds.all() else Status.INCOMPLETE
-    )
+    status = path.status if verified.holds.all() else Status.INCOMPLETE
+    return FoldCurve(values, described(verified.holds), events, status, _fixed(start, first, second))
