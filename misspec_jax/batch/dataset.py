@@ -30,6 +30,8 @@ def _dimensions(problem: Problem, p: Mapping[str, Any], names: Iterable[str]) ->
 
 def _own_dimensions(problem: Problem, p: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     dims: dict[str, tuple[str, ...]] = {"weights": ("atom",), "belief_weights": ("belief_atom",)}
+    rows = (axis,) if (axis := problem.agents[0].axis) else ()
+    dims |= {"weights": (*rows, "atom"), "stationary": rows}
     for agent in problem.agents:
         for side, (points, weights, mean) in ((agent.actions, ACTION_FIELDS), (agent.beliefs, BELIEF_FIELDS)):
             for name, leaf in named_leaves(mean, jax.eval_shape(side.point, np.zeros(side.domain.dim), p)):
@@ -38,16 +40,21 @@ def _own_dimensions(problem: Problem, p: Mapping[str, Any]) -> dict[str, tuple[s
                     raise ModelError(
                         f"The part {part[1:]!r} of `{side.field}` clashes with a result's name. Rename it."
                     )
-                own = tuple(f"{name}_dim{axis or ''}" for axis in range(leaf.ndim))
-                own = max(own, dims.get(name, ()), key=len)
-                dims |= {name: own, points + part: (*dims[weights], *own), f"d_{name}": (*own, "wrt")}
+                first = dims[weights][:-1]
+                own = tuple(f"{name}_dim{axis or ''}" for axis in range(leaf.ndim - len(first)))
+                own = max(own, dims.get(name, ())[len(first) :], key=len)
+                dims |= {
+                    name: (*first, *own),
+                    points + part: (*dims[weights], *own),
+                    f"d_{name}": (*first, *own, "wrt"),
+                }
     return dims
 
 
 def _open_mixtures(problem: Problem) -> Iterator[tuple[str, str, int]]:
     """The weights and the axis of mixtures whose number of atoms depends on the results, and the least number."""
     for side, weights, dim in (("actions", "weights", "atom"), ("beliefs", "belief_weights", "belief_atom")):
-        sizes = {d.levels[0] * d.is_finite for d in (getattr(agent, side).domain for agent in problem.agents)}
+        sizes = {d.levels[0] * d.is_discrete for d in (getattr(agent, side).domain for agent in problem.agents)}
         if len(sizes) > 1 or 0 in sizes:
             yield weights, dim, max(1, *sizes)
 

@@ -13,9 +13,10 @@ from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..problem.agent import Side
 from ..problem.game import Solvable
+from ..problem.informed.strategies import StrategySide
 from ..problem.mixtures import Mixture, Profile
 from .results import Equilibrium, GameEquilibrium
-from .sets.site import Site, mixture
+from .sets.site import Site, mixture, padded
 from .solve import checked_params, validated_plan
 from .tables import show
 
@@ -32,8 +33,10 @@ class Given(NamedTuple):
         return all(part is None for part in self)
 
 
-def site_of(model: Solvable, params: Mapping[str, Any] | None, *values: Any) -> Site:
+def site_of(model: Solvable, params: Mapping[str, Any] | None, *values: Any, plain: bool = True) -> Site:
     p = checked_params(model, params)
+    if plain:
+        model.problem.require_plain("This function")
     if is_traced((p, values)):
         raise ModelError("This function needs concrete values, so call it outside jit, vmap and grad.")
     if model.problem.is_wide:
@@ -41,7 +44,23 @@ def site_of(model: Solvable, params: Mapping[str, Any] | None, *values: Any) -> 
     return Site(model.problem, validated_plan(model.problem, p), p)
 
 
+def _read_strategy(side: StrategySide, given: Given, p: Params) -> Mixture:
+    def row(part: Any, s: int) -> Any:
+        if isinstance(part, Mapping):
+            return {name: row(x, s) for name, x in part.items()}
+        if part is not None and (not hasattr(part, "__len__") or np.shape(part) == () or len(part) != count):
+            raise ModelError(f"A strategy needs an entry for each of the {count} signals or states.")
+        return None if part is None else part[s]
+
+    count = side.domain.parts
+    rows = [read_mixture(side.plain, Given(*(row(part, s) for part in given)), p) for s in range(count)]
+    slots = max(len(own.weights) for own in rows)
+    return jax.tree.map(lambda *x: np.stack(x), *(padded(own, slots) for own in rows))
+
+
 def read_mixture(side: Side, given: Given, p: Params) -> Mixture:
+    if isinstance(side, StrategySide):
+        return _read_strategy(side, given, p)
     (point, points, weights), (field, space, domain), name = given, side, side.field[:-1]
     if space is None:
         return mixture(0)
@@ -68,7 +87,8 @@ def read_mixture(side: Side, given: Given, p: Params) -> Mixture:
     raw = jax.vmap(lambda x: space.coordinates(x, p))(values)
     atoms = jax.vmap(domain.clip)(raw)
     nearest, flat = (np.asarray(jax.vmap(space.flatten)(x)) for x in (side.points(atoms, p), values))
-    slack = 1e-6 * np.abs(flat).max() + 1e-9 * np.abs(space.flatten(example)).max()
+    nearest, flat, example = (space.comparable(x, p) for x in (nearest, flat, space.flatten(example)))
+    slack = 1e-6 * np.abs(flat).max() + 1e-9 * np.abs(example).max()
     if not ((np.abs(raw - atoms) <= 1e-6).all() and (np.abs(nearest - flat) <= slack).all()):
         raise ModelError(f"The {name} {show(values if point is None else point)} is not in `{field}`.")
     return mixture(atoms, weights[weights > 0])

@@ -73,7 +73,7 @@ def check(
     In a game, give a tuple with an entry for each player.
     """
     played, held = Given(action, actions, weights), Given(belief, beliefs, belief_weights)
-    site = site_of(model, params, played, held)
+    site = site_of(model, params, played, held, plain=False)
     problem, profile, given = site.problem, read_actions(site, played), read_beliefs(site, held)
     seats = [chooser.seat for chooser in problem.choosers[len(profile) :]]
     profile += tuple(given[k] or Support(BestFits(site, k, profile), profile[k]).belief for k in seats)

@@ -1,7 +1,7 @@
 """One period's action from a posterior, and the outcome that follows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from ..numerics.ascent import Objective, climb_many, climb_smooth
 from ..numerics.domain import Domain, Point
 from ..numerics.optimum import is_quadratic
 from ..numerics.peaks import find_peaks
+from ..numerics.separable import Separable
 from ..numerics.spaces import Params
 from ..numerics.structure import SMOOTH
 from ..problem.agent import Agent, Belief
-from ..problem.choice import Rule
+from ..problem.choice import Choice, Rule
 from ..problem.choosers import Problem
+from ..problem.informed.strategies import Interim, PerSignal
 from ..problem.mixtures import Mixture, Profile, pure
 
 _NORMALS = dist.Normal | dist.MultivariateNormal | dist.LowRankMultivariateNormal
@@ -42,6 +44,11 @@ def draw(law: Any, noise: Float[Array, " entry"], key: Any) -> Array:
     if (table := distributions.table(law)) is not None:
         return pick(table, noise.reshape(shape))
     return jnp.asarray(law.sample(key())).astype(distributions.example(law).dtype)
+
+
+def _picked(chances: Float[Array, " action"], noise: Array) -> Point:
+    valid = (chances >= -1e-9).all() & (jnp.abs(chances.sum() - 1) <= 1e-9)
+    return jnp.where(valid, pick(chances, noise), jnp.nan)[None]
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,8 @@ class Actor:
         domain: Domain = agent.actions.domain
         if domain.levels == (1,):
             return jnp.zeros(1)
+        if isinstance(choice, PerSignal):
+            return self._strategy(choice.inner, cast(Any, agent).interim(held, plays, p), last, noise)
         belief = belief._replace(actions=agent.belief(pure(held.atoms[0]), plays, p).actions)
 
         def payoff(u: Point) -> Array:
@@ -104,5 +113,19 @@ class Actor:
             if agent.given.choice is None:
                 return best
             chances = choice.played(pure(best), domain, p).weights + 0 * best[0]
-        valid = (chances >= -1e-9).all() & (jnp.abs(chances.sum() - 1) <= 1e-9)
-        return jnp.where(valid, pick(chances, noise), jnp.nan)[None]
+        return _picked(chances, noise)
+
+    def _strategy(self, choice: Choice, interim: Interim, last: Point, noise: Array) -> Point:
+        """Only one signal will be seen, so one random number serves them all."""
+        domain = self.agent.actions.domain
+        if type(choice) is Choice:
+            return self._best(Separable(interim, domain), last)
+
+        def at(s: Array) -> Point:
+            payoffs = jax.vmap(lambda u: interim(s, u))(domain.part.grid(0))
+            if choice.full_support:
+                return _picked(choice.chances(payoffs, self.p), noise)
+            best = pure(payoffs.argmax(keepdims=True).astype(float))
+            return _picked(choice.played(best, domain.part, self.p).weights + 0 * payoffs.max(), noise)
+
+        return jax.vmap(at)(jnp.arange(domain.parts)).ravel()

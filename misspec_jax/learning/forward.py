@@ -51,6 +51,7 @@ def plan_ahead(
     if not discount:
         return None, None
     problem, actions = settings.problem, settings.problem.agents[0].actions.domain
+    problem.require_plain("Valuing what she will learn")
     if (
         problem.is_game
         or anticipates

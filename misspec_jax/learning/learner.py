@@ -30,7 +30,7 @@ CHUNK = 64
 class Data(NamedTuple):
     """Observations with weights: ones for a history, and any numbers for the rows of a skeleton."""
 
-    rows: tuple[PyTree, Array]  # Actions as the user's functions receive them, and outcomes.
+    rows: tuple[PyTree, Array]  # Situations, which hold the actions, and outcomes.
     weights: Float[Any, "2 row"]  # When the particles were last placed, and now.
     size: Any = None  # How many rows count, if they are many. Their length is then a multiple of CHUNK.
 
@@ -131,7 +131,7 @@ class Learner:
         return jnp.where(inside, Prior(self.agent.beliefs, self.prior_key.value).log_density(u, p), -jnp.inf)
 
     def log_likelihood(self, z: Point, row: tuple[PyTree, Array], p: Params) -> Array:
-        law = distributions.unwrap(self.agent.given.law("perceived", self.theta(z, p), row[0], p=p))
+        law = distributions.unwrap(self.agent.law("perceived", self.theta(z, p), row[0], p=p))
         value = log_joint(law, row[1])
         if not distributions.is_a(law, distributions.UNBOUNDED):
             value = jnp.where(jnp.all(law.support(row[1])), value, -jnp.inf)

@@ -15,9 +15,9 @@ from ..numerics import distributions
 from ..numerics.ascent import climb_many
 from ..numerics.domain import Domain
 from ..numerics.spaces import Params
-from ..problem.agent import Agent, Belief
+from ..problem.agent import Agent, Belief, Side
 from ..problem.choosers import Problem
-from ..problem.mixtures import Mixture, Profile, over_all, pure
+from ..problem.mixtures import Mixture, Profile, pure
 from .acting import Actor, draw
 from .cloud import Learned, least_size, may_hide_peaks, verdict
 from .learner import Learner
@@ -55,10 +55,21 @@ class Now(NamedTuple):
     totals: tuple[Array, ...]  # Their sums; over a Finite space, the counts.
     knowledge: Any  # The state of a forward-looking plan.
     invalid: Bool[Array, ""]
+    signals: Any  # Of the last period.
+    state: Any  # Of an MDP.
+    aggregates: tuple[dict[str, Array], ...]  # For each learner, their means so far.
 
 
 def utilities(agent: Agent, learner: Learner, p: Params, z: Array, probes: Any) -> Array:
-    return jax.vmap(lambda us: agent.gain(learner.unit(z), us, p))(probes)
+    """Each probe is the players' strategies and their signals."""
+    return jax.vmap(lambda probe: agent.gain(learner.unit(z), *agent.encounter(*probe, p)))(probes)
+
+
+def true_law(agent: Agent, strategies: Any, signals: Any, p: Params, aggregates: Any = None) -> tuple[Any, Any]:
+    """A situation, and the distribution of its outcome. By default it makes the aggregates by itself."""
+    us, seen = agent.encounter(strategies, signals, p)
+    world = {**p, **(agent.totals(us, seen) if aggregates is None else aggregates)}
+    return (situation := agent.situation(us, seen)), agent.law("truth", situation, p=world)
 
 
 class Path:
@@ -71,42 +82,51 @@ class Path:
             Mind(x, own, self.p, design.anticipates) for x, own in zip(design.learners, lane.shortcuts, strict=True)
         ]
 
-    def _truth(self, learner: Learner, us: Any) -> tuple[Any, Any]:
-        action = learner.agent.action(us, self.p)
-        return action, learner.agent.given.law("truth", action, p=self.p)
+    def _signals(self, t: Any) -> Any:
+        return None if type(self.agents[0]) is Agent else self.agents[0].draw_signals(self._key_at(2**20, t), self.p)
 
     def _example(self, learner: Learner) -> Any:
-        action, law = self._truth(learner, [jnp.full(x.actions.domain.dim, 0.0) for x in self.agents])
-        return action, distributions.example(law)
+        strategies = [jnp.full(x.actions.domain.dim, 0.0) for x in self.agents]
+        situation, law = true_law(learner.agent, strategies, self._signals(0), self.p)
+        return situation, distributions.example(law)
 
     def blank(self) -> tuple[tuple[Placed, ...], Now]:
         minds = [mind.blank(self._example(mind.learner), self.design.room) for mind in self.minds]
-        domains = [agent.actions.domain for agent in self.agents]
-        last = tuple(d.clip(jnp.where(d.continuous, 0.5, 0)) for d in domains)
-        totals = tuple(jnp.zeros(d.levels[0] if d.is_finite else d.dim) for d in domains)
-        knowledge = self.design.horizon and self.design.horizon.start()
-        return tuple(x[0] for x in minds), Now(
-            tuple(x[1] for x in minds), last, totals, knowledge, ~self.design.problem.is_valid(self.p)
+        last = tuple(d.clip(jnp.where(d.continuous, 0.5, 0)) for d in (x.actions.domain for x in self.agents))
+        totals = tuple(0 * agent.actions.tally(u) for agent, u in zip(self.agents, last, strict=True))
+        knowledge, signals = self.design.horizon and self.design.horizon.start(), self._signals(0)
+        means = tuple((x := mind.learner.agent).totals(*x.encounter(last, signals, self.p)) for mind in self.minds)
+        invalid, state = ~self.design.problem.is_valid(self.p), signals if self.agents[0].axis == "state" else None
+        now = Now(
+            tuple(x[1] for x in minds),
+            last,
+            totals,
+            knowledge,
+            invalid,
+            signals,
+            state,
+            jax.tree.map(jnp.zeros_like, means),
         )
+        return tuple(x[0] for x in minds), now
 
     def noise(self, t: Array) -> Any:
         """For the block that starts at `t`: a number for each player's choice, and some for each learner's outcome."""
         sizes = [math.prod(self._example(mind.learner)[1].shape) for mind in self.minds]
-        block = jax.random.normal(jax.random.fold_in(self._key(0), t // BLOCK), (BLOCK, len(self.agents) + sum(sizes)))
+        block = jax.random.normal(self._key_at(0, t // BLOCK), (BLOCK, len(self.agents) + sum(sizes)))
         return jnp.split(block, np.cumsum([len(self.agents), *sizes])[:-1], axis=1)
 
-    def _key(self, purpose: int) -> Array:
-        return jax.random.fold_in(self.lane.key, purpose)
+    def _key_at(self, purpose: int, t: Any) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(self.lane.key, purpose), t)
 
     def _forecast(self, now: Now, t: Array) -> Profile:
         """How each player has acted so far: her frequencies, or over a continuous space her mean."""
 
-        def of(domain: Domain, last: Array, total: Array) -> Mixture:
-            if domain.is_finite:
-                return over_all(jnp.where(t > 0, total / t, 1 / len(total)))
-            return pure(jnp.where(domain.continuous & (t > 0), total / t, last))
+        def of(side: Side, last: Array, total: Array) -> Mixture:
+            if side.domain.is_discrete:
+                return side.with_weights(jnp.where(t > 0, total / t, 1 / total.shape[-1]))
+            return side.play(pure(jnp.where(side.domain.continuous & (t > 0), total / t, last)))
 
-        return tuple(map(of, (agent.actions.domain for agent in self.agents), now.last, now.totals))
+        return tuple(map(of, (agent.actions for agent in self.agents), now.last, now.totals))
 
     def _estimate(self, mind: Mind, placed: Placed, running: Running, t: Array) -> Array:
         """The parameter of greatest likelihood: the best particle, refined if there are sufficient statistics."""
@@ -150,24 +170,29 @@ class Path:
                 us.append(actor.act(held, belief, plays, now.last[agent.seat], choosing[agent.seat], bonus))
         invalid, minds, knowledge = now.invalid | jnp.isnan(jnp.concatenate(us)).any(), [], now.knowledge
         us = [jnp.where(invalid, last, u) for last, u in zip(now.last, us, strict=True)]
+        signals, state, means = self._signals(t) if now.state is None else now.state, now.state, []
         for k, mind in enumerate(self.minds):
-            action, law = self._truth(mind.learner, us)
-            row = action, draw(law, outcomes[k], lambda k=k: jax.random.fold_in(self._key(2 + 2 * k), t))
+            added = (agent := mind.learner.agent).totals(*agent.encounter(us, signals, self.p))
+            means.append(jax.tree.map(lambda mean, new: mean + (new - mean) / (t + 1), now.aggregates[k], added))
+            situation, law = true_law(agent, us, signals, self.p, means[k])
+            row = situation, draw(law, outcomes[k], partial(self._key_at, 2 + 2 * k, t))
+            state = state if state is None else row[1][None].astype(state.dtype)
             minds.append(mind.observe(placed[k], now.minds[k], row, t))
             invalid |= ~distributions.is_valid(law)
             knowledge = design.horizon and design.horizon.update(
                 self.lane.outlook, knowledge, mind.learner, row, self.p
             )
-        domains = [agent.actions.domain for agent in self.agents]
-        totals = [
-            x + (u[0] == np.arange(len(x)) if d.is_finite else u)
-            for x, u, d in zip(now.totals, us, domains, strict=True)
-        ]
+        # An MDP's states depend on past actions, so an action counts only where it is taken, if it ever is.
+        share = 1 if state is None else 1e-12 + (signals == np.arange(len(now.totals[0])))[:, None]
+        totals = tuple(
+            x + share * agent.actions.tally(u) for x, u, agent in zip(now.totals, us, self.agents, strict=True)
+        )
         # A belief that is lost makes the next action NaN, which is no further fault.
         lost = jnp.array(
             [jnp.isnan(x.total) for x in now.minds] + [is_lost(x.cloud.status) for x in placed], bool
         ).any()
-        return Now(tuple(minds), tuple(us), tuple(totals), knowledge, jnp.where(lost, now.invalid, invalid))
+        invalid = jnp.where(lost, now.invalid, invalid)
+        return Now(tuple(minds), tuple(us), totals, knowledge, invalid, signals, state, tuple(means))
 
     def needs(self, placed: tuple[Placed, ...], now: Now, t: Array) -> Bool[Array, " learner"]:
         def of(mind: Mind, placed: Placed, running: Running) -> Array:
@@ -182,7 +207,7 @@ class Path:
         return jnp.array(list(map(of, self.minds, placed, now.minds)), bool)
 
     def renew(self, k: int, placed: Placed, running: Running, t: Array) -> tuple[Placed, Running]:
-        mind, key = self.minds[k], jax.random.fold_in(self._key(1 + 2 * k), t)
+        mind, key = self.minds[k], self._key_at(1 + 2 * k, t)
         return mind.renew(placed, running, t, key, partial(utilities, mind.learner.agent, mind.learner, self.p))
 
     def _misjudges(self, mind: Mind, placed: Placed, now: Now) -> Bool[Array, ""]:
@@ -191,7 +216,8 @@ class Path:
             return jnp.array(False)
         learner, some = mind.learner, np.linspace(0, mind.learner.particles - 1, 7).astype(int)[1:-1]
         points = jnp.vstack([payoff.rows, placed.cloud.z[some]])
-        values = jax.vmap(lambda z: learner.agent.gain(learner.unit(z), now.last, self.p))(points)
+        met = learner.agent.encounter(now.last, now.signals, self.p)
+        values = jax.vmap(lambda z: learner.agent.gain(learner.unit(z), *met))(points)
         terms = values[: len(payoff.rows), None] * placed.payoffs[:, some]
         return (jnp.abs(terms.sum(0) - values[len(payoff.rows) :]) > 1e-7 * jnp.abs(values).max()).any()
 
@@ -202,8 +228,9 @@ class Path:
         for agent, u, total in zip(self.agents, now.last, now.totals, strict=True):
             side = agent.actions
             own = {"actions": side.point(u, self.p)}
-            if side.domain.is_finite:
-                own |= {"frequencies": total / t, "mean_action": side.shown(over_all(total / t), self.p).mean}
+            if side.domain.is_discrete:
+                shares = total / total.sum(-1, keepdims=True)
+                own |= {"frequencies": shares, "mean_action": side.mean(side.with_weights(shares), self.p)}
             else:
                 own["mean_action"] = side.point(jnp.where(side.domain.continuous, total / t, u), self.p)
             players.append(own)

@@ -18,11 +18,13 @@ from ..numerics.spaces import Params
 from ..output.cells import long_table, show
 from ..output.document import Document
 from ..output.exportable import Exportable
+from ..problem.agent import Agent
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from .cloud import Learned, blank_cloud, renewed
 from .inputs import Settings, read_key, read_settings
 from .learner import CHUNK, Data, Learner
+from .paths import true_law
 from .skeleton import SAMPLES, Skeleton, find_skeleton
 from .tables import labels, status_names
 
@@ -123,12 +125,20 @@ def _of_one(settings: Settings, learner: Learner, rows: Any, p: Params, key: Arr
     return fields if slip <= AUDIT_TOLERANCE else program(history, None, p, key)[0]
 
 
-def _read_rows(learner: Learner, actions: Any, outcomes: Any, p: Params) -> tuple[Any, tuple[int, ...]]:
+def _read_rows(learner: Learner, actions: Any, outcomes: Any, signals: Any, p: Params) -> tuple[Any, tuple[int, ...]]:
     """Actions and outcomes with the same leading axes, which are any of a batch and then time."""
     agent = learner.agent
-    like = jax.eval_shape(agent.action, [np.zeros(side.domain.dim) for side in agent.everyone], p)
-    law = jax.eval_shape(lambda a, p: distributions.example(agent.given.law("truth", a, p=p)), like, p)
-    if actions is None and any(side.domain.levels != (1,) for side in agent.everyone):
+
+    def example(p: Params) -> Any:
+        strategies = [jnp.zeros(side.domain.dim) for side in agent.everyone]
+        situation, law = true_law(agent, strategies, agent.draw_signals(jax.random.key(0), p), p)
+        return situation, distributions.example(law)
+
+    (like, law), informed = jax.eval_shape(example, p), type(agent) is not Agent
+    like, signal = like if informed else (like, None)
+    if informed == (signals is None):
+        raise ModelError("Give `signals`, the signal or state of each period, if and only if the model has them.")
+    if actions is None and any(side.domain.levels != (1,) for side in agent.plain):
         raise ModelError("The model has actions, so give them: one for each outcome, or one for all.")
     try:
         y = np.asarray(outcomes, float)
@@ -148,13 +158,28 @@ def _read_rows(learner: Learner, actions: Any, outcomes: Any, p: Params) -> tupl
             )
     if leading[-1] > _MOST_OBSERVATIONS:
         raise ModelError(f"There are {leading[-1]:,} observations, and the limit is {_MOST_OBSERVATIONS:,}.")
-    for side, own in zip(agent.everyone, a if agent.in_game else [a], strict=True):
+    for side, own in zip(agent.plain, a if agent.in_game else [a], strict=True):
         if side.domain.is_finite and not isinstance(own, dict):  # An index into a table would be clamped.
             points = np.asarray(side.points(side.domain.grid(0), p)).reshape(side.domain.levels[0], -1)
             for row in np.unique(own.reshape(-1, points.shape[1]), axis=0):
                 if not np.isclose(points, row, rtol=1e-9, atol=0).all(1).any():
                     raise ModelError(f"The action {show(row.squeeze())} is not in `actions`.")
-    return (a, y.astype(law.dtype)), leading[:-1]
+    return ((a, _read_signals(agent, signals, signal, leading)) if informed else a, y.astype(law.dtype)), leading[:-1]
+
+
+def _read_signals(agent: Agent, given: Any, like: Any, shape: tuple[int, ...]) -> Any:
+    try:
+        signals = jax.tree.map(
+            lambda _, x: np.broadcast_to(np.asarray(x, float), shape), like, tuple(given) if agent.in_game else given
+        )
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"`signals` must be numbers, one for each outcome: {error}") from error
+    for side, x in zip(agent.everyone, jax.tree.leaves(signals), strict=True):
+        count = side.domain.parts
+        for at in np.argwhere(~np.isin(x, range(count)) if count else ~np.isfinite(x))[:1]:
+            wanted = f"a whole number from 0 to {count - 1}" if count else "a finite number"
+            raise ModelError(f"`signals`{at.tolist()} is {x[*at]}, but must be {wanted}.")
+    return jax.tree.map(lambda own, x: x.astype(own.dtype), like, signals)
 
 
 def posterior(
@@ -162,6 +187,7 @@ def posterior(
     actions: Any,
     outcomes: Any,
     *,
+    signals: Any = None,
     key: Any = None,
     particles: int | None = None,
     prior: Any = None,
@@ -175,6 +201,7 @@ def posterior(
     Args:
         actions: One for each outcome or one for all; None if the model has none. In a game, a tuple of the players'.
         outcomes: With a row for each period. Further leading axes are separate histories.
+        signals: The signal or state of each period, if the model has them. In a game, a tuple of the players'.
         key: A JAX random key, for beliefs of several dimensions.
         prior: A NumPyro distribution, weights for Finite points, a dict of these for a Product, or a log density
             `f(theta, p)`. By default the model's own, or else uniform.
@@ -184,7 +211,7 @@ def posterior(
     if player not in range(len(agents := model.problem.agents)) or agents[player].given.beliefs is None:
         raise ModelError(f"There is no player {player!r} with `beliefs`.")
     learner, key = Learner.of(agents[player], prior, particles), read_key(key)
-    rows, batch = _read_rows(learner, actions, outcomes, settings.params(0))
+    rows, batch = _read_rows(learner, actions, outcomes, signals, settings.params(0))
     each = [
         _of_one(settings, learner, take(rows, at), settings.params(k), key)
         for k in range(settings.size)

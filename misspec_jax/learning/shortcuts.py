@@ -11,6 +11,7 @@ from ..numerics import distributions
 from ..numerics.control import Care, care
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
+from ..problem.agent import Agent
 from ..problem.choice import Rule
 from ..problem.choosers import Problem
 from ..problem.mixtures import pure
@@ -18,7 +19,7 @@ from .acting import draw, pick
 from .inputs import Settings
 from .learner import Learner
 from .mind import Shortcuts
-from .paths import utilities
+from .paths import true_law, utilities
 from .skeleton import SAMPLES, find_skeleton, stacked
 
 
@@ -27,8 +28,8 @@ def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> An
     agent, inner, whole = learner.agent, learner.samples(1e-4), learner.samples(1e-15)
     profiles: list[Any] = [side.domain.shuffled(SAMPLES, 7 + seat) for seat, side in enumerate(agent.everyone)]
 
-    def observation(us: Any, key: Array) -> Any:
-        law = agent.given.law("truth", action := agent.action(us, p), p=p)
+    def observation(us: Any, signals: Any, key: Array) -> Any:
+        action, law = true_law(agent, us, signals, p)
         noise = 2 * jax.random.normal(key, (distributions.example(law).size,))
         if (table := distributions.table(distributions.unwrap(law))) is not None:  # Rare outcomes too.
             return action, pick(1.0 * (table > 0), noise.reshape(table.shape[:-1]) / 2)
@@ -40,12 +41,13 @@ def _samples(problem: Problem, learner: Learner, setting: Care, p: Params) -> An
 
     with care(setting):
         # The actions that matter may be a small part of their space.
-        if (domain := agent.actions.domain).is_interval and agent.given.has_payoff:
+        if (domain := agent.actions.domain).is_interval and agent.given.has_payoff and type(agent) is Agent:
             replies = jax.vmap(best_reply)(inner[::3], [x[::3] for x in profiles])
             profiles[agent.seat] = jnp.asarray(profiles[agent.seat]).at[::3].set(jnp.nan_to_num(replies))
-        rows = jax.vmap(observation)(profiles, jax.random.split(jax.random.key(0), SAMPLES))
-        payoffs = jax.vmap(lambda z: utilities(agent, learner, p, z, profiles))(whole)
-        return (learner.table(inner, rows, p), rows, inner), (payoffs, whole, profiles)
+        signals = jax.vmap(lambda key: agent.draw_signals(key, p))(jax.random.split(jax.random.key(1), SAMPLES))
+        rows = jax.vmap(observation)(profiles, signals, jax.random.split(jax.random.key(0), SAMPLES))
+        payoffs = jax.vmap(lambda z: utilities(agent, learner, p, z, (profiles, signals)))(whole)
+        return (learner.table(inner, rows, p), rows, inner), (payoffs, whole, (profiles, signals))
 
 
 def find_shortcuts(settings: Settings, learner: Learner, anticipates: bool) -> Shortcuts:
@@ -55,6 +57,7 @@ def find_shortcuts(settings: Settings, learner: Learner, anticipates: bool) -> S
         return Shortcuts(None, None)
     program = problem.program(_samples, learner, settings.care)
     maximises = agent.given.has_payoff and not isinstance(problem.choices[agent.seat], Rule) and not anticipates
+    maximises &= agent.axis != "state"  # Her values are not linear in the belief.
     found: tuple[list[Any], list[Any]] = [], []
     for k in range(settings.size):
         for skeletons, samples, wanted in zip(

@@ -60,7 +60,7 @@ class Simulation(Exportable):
         then = np.where(before >= 0, self.times[before], 0)[:, None]
         return (mean * self.times[:, None] - mean[:, before] * then) / (self.times[:, None] - then)
 
-    def _gaps(self, at: tuple[int, ...], found: Any) -> np.ndarray:
+    def _gaps(self, at: tuple[int, ...], found: Any, p: Any) -> np.ndarray:
         """From each path and time to each equilibrium, against the range of what was played."""
         gaps, shape = [], (self.status.shape[-1], len(self.times), -1)
         for agent in self.model.problem.agents:
@@ -70,12 +70,14 @@ class Simulation(Exportable):
                 return np.concatenate([x.reshape(shape) for x in leaves], -1)
 
             domain, has_choice = agent.actions.domain, agent.actions.domain.levels != (1,)
-            name = "belief" if not has_choice else "weights" if domain.is_finite else "action"
+            name = "belief" if not has_choice else "weights" if domain.is_discrete else "action"
             if getattr(found.stacked.players[agent.seat], name) is None:
                 continue
             leaves = jax.tree.leaves(getattr(found.stacked.players[agent.seat], name))
             goals = np.concatenate([np.reshape(x, (len(x), -1)) for x in leaves], -1)[: len(found)]
             seen = own({"belief": self.belief_mean, "weights": self.frequencies, "action": self.mean_action}[name])
+            if name == "action" and (space := agent.actions.space):
+                seen, goals = (space.comparable(x, p) for x in (seen, goals))
             every = np.vstack([seen.reshape(-1, seen.shape[-1]), goals])
             extent = (
                 1
@@ -88,8 +90,8 @@ class Simulation(Exportable):
     def _arrivals(self, at: tuple[int, ...], tolerance: float) -> tuple[Any, np.ndarray, np.ndarray]:
         if not 0 < tolerance <= 1:
             raise ModelError(f"`tolerance` must be above 0 and at most 1, not {tolerance!r}.")
-        found = solve(self.model, self.settings.params(int(np.ravel_multi_index(at, self.settings.shape)) if at else 0))
-        gaps = self._gaps(at, found)
+        p = self.settings.params(int(np.ravel_multi_index(at, self.settings.shape)) if at else 0)
+        gaps = self._gaps(at, found := solve(self.model, p), p)
         nearest = np.nan_to_num(np.dstack([gaps, np.full(gaps.shape[:2], tolerance)]), nan=np.inf).argmin(-1)
         ends = nearest[:, -1]
         stayed = np.logical_and.accumulate((nearest == ends[:, None])[:, ::-1], axis=1).sum(1)

@@ -4,9 +4,28 @@ from .assessment import assessment
 from .coin import coin
 from .effort import effort
 from .effort_game import effort_game
+from .entry import entry
+from .inspection import inspection
+from .investment import investment
+from .maintenance import maintenance
+from .mentor import mentor
 from .monopolist import monopolist
 from .news_bias import news_bias
 from .slow_learning import slow_learning
 from .trade import trade
 
-__all__ = ["assessment", "coin", "effort", "effort_game", "monopolist", "news_bias", "slow_learning", "trade"]
+__all__ = [
+    "assessment",
+    "coin",
+    "effort",
+    "effort_game",
+    "entry",
+    "inspection",
+    "investment",
+    "maintenance",
+    "mentor",
+    "monopolist",
+    "news_bias",
+    "slow_learning",
+    "trade",
+]

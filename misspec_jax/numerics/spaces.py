@@ -47,6 +47,10 @@ class Space(ABC):
     def flatten(self, point: PyTree) -> Float[Array, " entry"]:
         return jnp.ravel(point)
 
+    def comparable(self, points: Any, p: Params) -> Any:
+        """Flattened points, on a scale on which distances are finite."""
+        return points
+
     def log_volume(self, u: Point, p: Params) -> Array:
         """How much the chart stretches volume at `u`, up to a constant."""
         return jnp.zeros(())

@@ -40,9 +40,9 @@ class Scene:
 
     @classmethod
     def of(cls, model: Solvable, params: Mapping[str, Any] | None, player: Any) -> "Scene":
-        site = site_of(model, params)
+        site = site_of(model, params, plain=False)
         seat = read_index(player, len(site.problem.agents), "player")
-        if sum(chooser.choice is not None for chooser in site.problem.choosers) != len(site.problem.agents):
+        if site.problem.agents[0].axis:
             raise ModelError("This figure needs one action for each player, and here it depends on a state or signal.")
         return cls(site, solve(model, params), seat)
 

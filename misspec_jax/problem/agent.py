@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, PyTree
@@ -20,7 +21,7 @@ from ..numerics.expectation import integrate
 from ..numerics.spaces import Params, Space
 from .mixtures import Mixture, Profile, at_every_combination, average, over_all, pure, replaced
 from .parameters import Lookup
-from .primitives import Primitives, blame, blame_player, require_same_outcomes
+from .primitives import SIGNAL, Primitives, blame, blame_player, require_same_outcomes
 
 MOST_COORDINATES = 2_000_000
 MOST_POINTS = 10_000
@@ -110,6 +111,17 @@ class Side(NamedTuple):
         """A mixture of its points, in the form that an agent's methods take."""
         return mixture
 
+    def tally(self, u: Point) -> Array:
+        """What is summed over periods: the point, or over a discrete space a count of 1 for it."""
+        if not self.domain.is_discrete:
+            return u
+        counts = 1.0 * (u[:, None] == np.arange(self.domain.levels[0]))
+        return counts if self.domain.parts else counts[0]
+
+    def with_weights(self, weights: Float[Array, "*part point"]) -> Mixture:
+        """The play with these weights on the points of a discrete space."""
+        return Mixture(jnp.broadcast_to(jnp.arange(weights.shape[-1], dtype=float), weights.shape)[..., None], weights)
+
     def mean(self, mixture: Mixture, p: Params) -> PyTree:
         def of(x: Array) -> Array:
             return x[0] if len(x) == 1 else weigh(mixture.weights, jnp.moveaxis(x, 0, -1)).sum(-1)
@@ -176,6 +188,21 @@ class Agent:
     def encounter(self, strategies: Sequence[Point], signals: Any, p: Params) -> tuple[Sequence[Point], Params]:
         """The actions that pure strategies give at these signals, and the parameters with the signals in them."""
         return strategies, p
+
+    def draw_signals(self, key: Array, p: Params) -> Any:
+        """Everyone's; of an MDP, any state."""
+        return None
+
+    def situation(self, us: Sequence[Point], p: Params) -> Any:
+        """All that an outcome's distribution depends on: `a`, or with a signal the pair of `a` and `s`."""
+        return (self.action(us, p), p[SIGNAL]) if SIGNAL in p else self.action(us, p)
+
+    def law(self, name: str, *arguments: Any, p: Params) -> Law:
+        """`truth` or `perceived`, whose last argument is a situation."""
+        if type(self) is Agent:
+            return self.given.law(name, *arguments, p=p)
+        *theta, (a, seen) = arguments
+        return self.given.law(name, *theta, a, p={**p, SIGNAL: seen})
 
     def totals(self, us: Sequence[Point], p: Params) -> dict[str, Array]:
         """What one encounter adds to the aggregates."""

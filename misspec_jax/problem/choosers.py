@@ -57,6 +57,7 @@ class Problem:
     choices: tuple[Choice, ...]
     choosers: tuple[Chooser, ...]
     single_peaked: bool  # The user's promise.
+    kind: Callable[..., Agent] = Agent  # What built the agents.
     roughness: float = 0  # Whether the user's functions are SMOOTH, or may be KINKED or JUMPY.
     marks: frozenset[str] = frozenset()  # What they hold: "argmax", a "promise" made to one, anything "approximate".
     footprint: int = 1  # The largest array in one evaluation of an objective.
@@ -83,6 +84,10 @@ class Problem:
     @property
     def is_wide(self) -> bool:
         return any(domain.is_wide for domain in self.domains)
+
+    def require_plain(self, verb: str) -> None:
+        if not all(agent.is_plain for agent in self.agents):
+            raise ModelError(f"{verb} is not available for an MDP, or for a model with a `signal` or `aggregates`.")
 
     def statistician(self, seat: int) -> int | None:
         """The chooser of an agent's belief. A player with only one possible belief has none."""

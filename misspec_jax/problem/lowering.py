@@ -50,7 +50,7 @@ def lower(
         for a in agents
         if a.beliefs.domain.levels != (1,) or not in_game
     ]
-    problem = Problem(agents, tuple(choices), (*acting, *fitting), single_peaked)
+    problem = Problem(agents, tuple(choices), (*acting, *fitting), single_peaked, kind)
     problem.validate(p)
     with care(Care(0, audit=False)):
         problem = _with_structure(problem, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, float), p))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -26,9 +26,10 @@ from ..output.cells import named_leaves
 from ..output.document import Document
 from ..output.exportable import Exportable
 from ..problem.agent import Agent, Side
-from ..problem.choice import Choice, Rule
+from ..problem.choice import Choice, Rule, read_choice
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
+from ..problem.informed.strategies import StrategySide
 from ..problem.mixtures import Mixture, Profile, pure, replaced
 from .labels import entry_names
 
@@ -38,26 +39,37 @@ if TYPE_CHECKING:
 NAMES = ("correct_action", "distortion", "correct_welfare", "loss")
 
 
-def _informed(agent: Agent) -> Agent:
+def _informed(problem: Problem, agent: Agent) -> Agent:
     given = agent.given
     if given.beliefs is not None and not given.true_utility and not (given.truth and given.payoff):
         raise ModelError("Welfare needs the payoff under the truth. Give `truth` and `payoff`, or `true_utility`.")
     if given.beliefs is not None:
-        true = given.true_utility and (lambda _, a, p: agent.given.number("true_utility", a, p=p))
-        given = given._replace(beliefs=None, perceived=None, divergence=None, utility=true)
-    return Agent(given, agent.seat, agent.everyone, Side.nothing("beliefs"), agent.in_game)
+        true = given.true_utility and (lambda _, *rest: cast(Any, agent.given.true_utility)(*rest))
+        given = given._replace(beliefs=None, perceived=None, divergence=None, utility=true, aggregates=None)
+    return problem.kind(given, agent.seat, agent.plain, Side.nothing("beliefs"), agent.in_game)
 
 
-def _play(side: Side, player: Equilibrium, p: Params) -> Mixture:
-    if side.domain.is_finite or side.space is None:
-        return Mixture(jnp.asarray(side.domain.grid(0)), player.weights)
+class Shown(NamedTuple):
+    actions: PyTree
+    weights: Array
+
+
+def _play(side: Side, player: Equilibrium | Shown, p: Params) -> Mixture:
+    if side.domain.is_discrete or side.space is None:
+        return side.with_weights(player.weights)
+    if isinstance(side, StrategySide):
+        return jax.vmap(lambda own: _play(side.plain, own, p))(Shown(player.actions, player.weights))
     return Mixture(jax.vmap(partial(side.space.coordinates, p=p))(player.actions), player.weights)
 
 
 def _against_correct(problem: Problem, seat: int, player: Equilibrium, plays: Profile, p: Params) -> dict[str, Any]:
     with problem.agents[seat].blamed():
-        agent, nothing = _informed(problem.agents[seat]), pure(jnp.zeros(1))
-    choice = Choice() if isinstance(problem.choices[seat], Rule) else problem.choices[seat]
+        agent, nothing = _informed(problem, own := problem.agents[seat]), pure(jnp.zeros(1))
+    choice = read_choice(own.given.choice)
+    choice = agent.choice(Choice() if isinstance(choice, Rule) or own.plain[seat].domain.levels == (1,) else choice)
+    if own.given.aggregates:  # She alone would not move them.
+        with care(Care(care.value.level or 0, audit=False)):
+            p = own.world(own.expectation(plays, p), p)
     domain, level = choice.domain(agent.actions.domain), min(care.value.level or 0, FINEST - 2) + 1
 
     def earned(u: Array, level: int) -> Array:
@@ -68,12 +80,8 @@ def _against_correct(problem: Problem, seat: int, player: Equilibrium, plays: Pr
         still = choice.objective(agent, nothing, lax.stop_gradient(plays), lax.stop_gradient(dict(p)))
         best = find_optimum(still, domain, FINE_GRID if domain.is_interval else COARSE_GRID)
         u = maximise(choice.objective(agent, nothing, plays, p), domain, known=best.point)
-    atoms, weights = choice.played(pure(u), agent.actions.domain, p)
-    action, value = (
-        jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), agent.actions.points(atoms, p)),
-        earned(u, level),
-    )
-    sound = best.is_sound
+    action, value = agent.actions.mean(choice.played(pure(u), agent.actions.domain, p), p), earned(u, level)
+    sound = best.is_sound & ~(best.tied & (agent.axis == "state"))  # Tied policies may earn different means.
     if "approximate" in problem.marks:
         sound &= jnp.abs(earned(best.point, level + 1) - value) <= 1e-8 * (jnp.abs(value) + jnp.abs(player.welfare))
 

@@ -31,7 +31,7 @@ Quantity = str | Callable[..., Any]  # A field's name, or a function of an equil
 Asked = Quantity | Sequence[Quantity] | Mapping[str, Quantity]
 Quantities = tuple[tuple[str, Quantity], ...]
 
-_FIELDS = (*ACTION_FIELDS, *BELIEF_FIELDS, "welfare", "perceived_welfare", "divergence", *correct.NAMES)
+_FIELDS = (*ACTION_FIELDS, *BELIEF_FIELDS, "stationary", "welfare", "perceived_welfare", "divergence", *correct.NAMES)
 _MOST_DERIVATIVES = 20_000_000
 _NUDGE = 3e-13  # About thirty times the error of an equilibrium.
 

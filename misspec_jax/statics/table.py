@@ -71,9 +71,9 @@ def usual_quantities(problem: Problem, mixes: Sequence[bool] = (False, False)) -
     for side, mixed, weights in zip(("actions", "beliefs"), mixes, ("weights", "belief_weights"), strict=True):
         domains = [getattr(agent, side).domain for agent in problem.agents]
         if varied := [domain for domain in domains if domain.levels != (1,)]:
-            finite = [domain.is_finite for domain in varied]
+            finite = [domain.is_discrete for domain in varied]
             names += [side[:-1], *[side] * (mixed and not all(finite)), *[weights] * (mixed or any(finite))]
-    return [*names, "welfare", "perceived_welfare", "divergence"]
+    return [*names, *["stationary"] * (problem.agents[0].axis == "state"), "welfare", "perceived_welfare", "divergence"]
 
 
 def _measure(problem: Problem, report: Slopes, *arguments: Any) -> Any:
@@ -102,7 +102,9 @@ def statics(
     equilibria, count = replace(as_equilibria(problem, plan, effort, found), params=p), int(found.size)
     mixes = [
         any(
-            ((np.asarray(w)[:count] > 0).sum(1) > 1).any() for x in found.players if (w := getattr(x, name)) is not None
+            ((np.asarray(w)[:count] > 0).sum(-1) > 1).any()
+            for x in found.players
+            if (w := getattr(x, name)) is not None
         )
         for name in ("weights", "belief_weights")
     ]

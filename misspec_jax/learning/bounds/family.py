@@ -67,6 +67,7 @@ def in_chunks(f: Callable[[Points], Any], u: Points, rows: int = _ROWS) -> np.nd
 class Family:
     def __init__(self, model: Model, prior: Any, action: Any, params: Mapping[str, Any] | None):
         self.model, self.p = model, checked_params(model, params)
+        model.problem.require_plain("A bound")
         self.agent = the_agent(model.problem, "A concentration bound")
         require_distributions(model.problem, "A concentration bound", "perceived")
         if is_traced((self.p, action)):

@@ -75,10 +75,16 @@ class Cutoffs(Space):
 
         return sealed(cutoffs)(u, self.law(p)).reshape(() if self.count == 2 else -1)
 
-    def coordinates(self, point: Array, p: Params) -> Point:
+    def _share_below(self, point: Array, p: Params) -> Array:
         law = self.law(p)
-        q = jnp.where(jnp.isinf(point), point > 0, law.cdf(jnp.clip(point, *distributions.bounds(law)))).ravel()
+        return jnp.where(jnp.isinf(point), point > 0, law.cdf(jnp.clip(point, *distributions.bounds(law))))
+
+    def coordinates(self, point: Array, p: Params) -> Point:
+        q = self._share_below(point, p).ravel()
         return q if self.count == 2 else jnp.diff(q, prepend=0.0, append=1.0)
+
+    def comparable(self, points: Any, p: Params) -> Any:
+        return np.asarray(self._share_below(points, p))
 
     def is_valid(self, p: Params) -> Bool[Array, ""]:
         return self.actions.is_valid(p) & distributions.is_valid(self.law(p))
@@ -111,7 +117,7 @@ class Threshold(Agent):
             raise ModelError(
                 "A continuous `signal` needs two or more Finite `actions`. For other actions, use a finite signal."
             )
-        self.law = law
+        self.law_of_signals = law
         spaces = [
             Cutoffs(side.space, side.domain.levels[0], lambda p, k=k: marginal(law(p), k))  # pyright: ignore
             for k, side in enumerate(plain)
@@ -131,6 +137,9 @@ class Threshold(Agent):
     def _seen(self, signals: Any, p: Params) -> Params:
         return {**p, SIGNAL: tuple(signals) if self.in_game else signals}
 
+    def draw_signals(self, key: Array, p: Params) -> Array:
+        return self.law_of_signals(p).sample(key)
+
     def encounter(self, strategies: Sequence[Point], signals: Any, p: Params) -> tuple[Sequence[Point], Params]:
         pairs = zip(jnp.ravel(signals), self._cutoffs(strategies, p), strict=True)
         return tuple((s >= own).sum(keepdims=True, dtype=float) for s, own in pairs), self._seen(signals, p)
@@ -147,14 +156,14 @@ class Threshold(Agent):
 
     def _over_signals(self, f: Callable[..., Any], p: Params, strategies: Sequence[Point]) -> Scalar:
         cutoffs = self._cutoffs(strategies, p)
-        return integrate(self.law(p), lambda signals: self._taken(f, cutoffs, signals, p))
+        return integrate(self.law_of_signals(p), lambda signals: self._taken(f, cutoffs, signals, p))
 
     def expectation(self, plays: Profile, p: Params) -> Expectation:
         return lambda f, p: average(plays, partial(self._over_signals, f, dict(p)))
 
     def _given_own(self, own: Scalar, f: Callable[[Any], Array], p: Params) -> Array:
         """The expectation of `f(signals)`, given the agent's own."""
-        law, seat = self.law(p), self.seat
+        law, seat = self.law_of_signals(p), self.seat
         if len(self.everyone) == 1:
             return f(own[None] if self.in_game else own)
         rest = np.delete(np.arange(len(self.everyone)), seat)
@@ -182,7 +191,7 @@ class Threshold(Agent):
             return self._given_own(own, lambda signals: self._taken(each, cutoffs, signals, p), p)
 
         rivals = replaced(plays, self.seat, pure(plays[self.seat].atoms[0]))
-        signals = jax.vmap(partial(_quantile, marginal(self.law(p), self.seat)))(_PROBES)
+        signals = jax.vmap(partial(_quantile, marginal(self.law_of_signals(p), self.seat)))(_PROBES)
         table = jax.vmap(lambda s: average(rivals, partial(payoffs, s)))(signals)
         top = table.max(1, keepdims=True)
         is_best = table >= top - (1e-6 if self.in_game else 1e-10) * (
@@ -195,7 +204,7 @@ class Threshold(Agent):
 
     def everywhere(self, f: Callable[..., Any], held: Mixture, plays: Profile, p: Params) -> Any:
         """Below the first cutoff with the first actions, and above it with the last."""
-        world, law = self.world(self.expectation(plays, p), p), self.law(p)
+        world, law = self.world(self.expectation(plays, p), p), self.law_of_signals(p)
 
         def near(x: Sequence[Point], shift: Scalar) -> Any:
             places = [1e-3 + 0.998 * (u[0] + shift * u[0] * (1 - u[0])) for u in x[1:]]
@@ -208,7 +217,7 @@ class Threshold(Agent):
 
     def faults(self, held: Mixture, plays: Profile, p: Params) -> dict[str, Array]:
         return {
-            "The distribution of `signal` has invalid parameters.": ~distributions.is_valid(self.law(p)),
+            "The distribution of `signal` has invalid parameters.": ~distributions.is_valid(self.law_of_signals(p)),
             "The best reply is not a cutoff rule at {}. List `actions` in the order in which they are taken as the "
             "signal rises. If that order depends on the belief, narrow `beliefs` or use a finite signal.": (
                 self.is_out_of_turn(held, plays, dict(p))

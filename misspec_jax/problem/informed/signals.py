@@ -102,6 +102,9 @@ class Signalled(Agent):
     def faults(self, held: Mixture, plays: Profile, p: Params) -> dict[str, Array]:
         return {"The probabilities of `signal` are negative or do not sum to 1.": jnp.isnan(self.table(p)).any()}
 
+    def draw_signals(self, key: Array, p: Params) -> Int[Array, " player"]:
+        return jax.random.choice(key, jnp.asarray(self.signals), p=self.table(p).ravel())
+
     def encounter(self, strategies: Sequence[Point], signals: Array, p: Params) -> tuple[Sequence[Point], Params]:
         plays, p = self.at(
             signals, tuple(side.play(pure(u)) for side, u in zip(self.everyone, strategies, strict=True)), p

@@ -217,7 +217,7 @@ class Tracer:
             slot = np.argmin(weights)
             atoms[slot], weights[slot] = point, UNUSED_YET
             profile = list(replaced(tuple(profile), i, Mixture(atoms, weights)))
-            if not self.problem.domains[i].is_finite:
+            if not self.problem.domains[i].is_discrete:
                 part = slice(layout.atoms[i].start + slot * len(point), layout.atoms[i].start + (slot + 1) * len(point))
                 held[part] = self.begin(Rows(np.zeros(()), tuple(profile)))[0].held[part]
         regime, place = self.begin(Rows(arc.places[-1, -1], tuple(profile)))

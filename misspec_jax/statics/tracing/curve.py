@@ -152,8 +152,8 @@ class System(NamedTuple):
         problem, (atoms, weights) = self.chart.problem, profile[i]
         f, domain = problem.objective(i, profile, p), problem.domains[i]
         peaks, top = find_peaks(f, domain, self.plan.resolution, keep=len(weights) + 1), f(atoms[jnp.argmax(weights)])
-        is_used = jnp.abs(peaks.points[:, None] - atoms).max(-1).min(1) < 1e-5
-        size = finite(jnp.abs(peaks.grid_values)).max() if domain.is_finite else spread(peaks.grid_values)
+        is_used = domain.distance(peaks.points, atoms) < 1e-5
+        size = finite(jnp.abs(peaks.grid_values)).max() if domain.is_discrete else spread(peaks.grid_values)
         gaps = top - peaks.values
         leads = jnp.where(is_used | (gaps == jnp.inf), 1, gaps / (jnp.abs(gaps) + size + 1e-300) + 1e-14)
         if domain.is_finite:

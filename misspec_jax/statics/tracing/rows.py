@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from ...numerics.separable import chances
 from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture, Profile
 
@@ -58,8 +59,8 @@ class Measure(NamedTuple):
         for domain, scale, (atoms, weights) in list(zip(self.problem.domains, self.scales, rows.profile, strict=True))[
             :choosers
         ]:
-            if domain.is_finite:
-                parts.append(((atoms == np.arange(domain.levels[0])) * weights[..., None]).sum(1))
+            if domain.is_discrete:
+                parts.append(chances(domain, atoms, weights).reshape(len(atoms), domain.dim * max(domain.levels)))
                 continue
             parts.append(mean := (weights[..., None] * atoms / scale).sum(1))
             if weights.shape[1] > 1:
