@@ -108,7 +108,7 @@ def by_supports(values, fit, states, actions, dim):
 
         for _ in range(1 + 4 * bool(extra)):
             shares = rng.random(len(extra))
-            theta = root(lambda t, shares=shares: fit(policy([*t, *shares]), t), np.zeros(dim)).x  # noqa: B023
+            theta = root(lambda t, shares=shares: fit(policy([*t, *shares]), t), np.zeros(dim)).x
             x = root(conditions, [*theta, *shares], tol=1e-13).x
             weights, table = policy(x), values(x[:dim])
             is_best = (table >= table.max(1, keepdims=True) - 1e-9)[weights != 0].all()

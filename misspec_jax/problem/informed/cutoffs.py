@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from ...numerics import distributions
 from ...numerics.ascent import Objective, Scalar
@@ -26,7 +26,7 @@ from ...numerics.structure import sealed
 from ..agent import Agent, Expectation, Side
 from ..choice import Choice
 from ..mixtures import Mixture, Profile, at_every_combination, average, pure, replaced
-from ..primitives import SIGNAL, Primitives
+from ..primitives import SIGNAL
 
 _REMOTE = 10.0 ** -np.array([9, 6, 4, 3, 2])
 _PROBES = np.concatenate([_REMOTE, np.linspace(0, 1, 27)[1:-1], 1 - _REMOTE[::-1]])

@@ -14,10 +14,10 @@ from ...numerics.control import take
 from ...numerics.distributions import weigh
 from ...numerics.domain import Point
 from ...numerics.spaces import Params
-from ..agent import Agent, Expectation, Side
+from ..agent import Agent, Expectation
 from ..choice import Choice
 from ..mixtures import Mixture, Profile, at_every_combination, average, pure, replaced
-from ..primitives import SIGNAL, Primitives
+from ..primitives import SIGNAL
 from .strategies import Interim, PerSignal, StrategySide
 
 Table = Callable[[Params], Float[Array, "*player"]]
