@@ -10,7 +10,6 @@ from threading import Lock
 from typing import Any
 
 import jax
-from jax.sharding import SingleDeviceSharding
 
 # Full-width vectors, and small reductions as plain fused loops.
 CPU_OPTIONS = {
@@ -93,7 +92,7 @@ class Tiled:
     def _on(self, device: Any, meanwhile: Callable[[], Any] = lambda: None) -> Any:
         with self._locks.setdefault(device, Lock()):
             if device not in self._compiled:
-                place = SingleDeviceSharding(device)
+                place = jax.device_put(0, device).sharding
                 lowered = self._f.lower(*jax.tree.map(lambda x: x.update(sharding=place), self._shapes))
                 meanwhile()
                 self._compiled[device] = lowered.compile(self._options if device.platform == "cpu" else None)
