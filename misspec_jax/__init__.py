@@ -20,6 +20,8 @@ from .equilibrium.check import Check, check
 from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
+from .estimation.estimate import estimate
+from .estimation.results import Estimate
 from .exporting import export
 from .learning import bounds
 from .learning.cloud import Learned
@@ -52,6 +54,7 @@ __all__ = [
     "Coverage",
     "Equilibria",
     "Equilibrium",
+    "Estimate",
     "Event",
     "Finite",
     "Flow",
@@ -88,6 +91,7 @@ __all__ = [
     "calibrate",
     "check",
     "compare",
+    "estimate",
     "expect",
     "export",
     "flow",

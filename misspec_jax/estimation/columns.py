@@ -1,0 +1,119 @@
+"""The columns that a model's data may have, and which of them it has."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PyTree
+
+from ..numerics import distributions
+from ..numerics.control import Care, care
+from ..numerics.errors import ModelError
+from ..numerics.spaces import Params
+from ..output.cells import entries, named_leaves
+from ..problem.choosers import Problem
+from ..problem.game import Solvable
+from ..statics.labels import Entry, entry_names, read_entry
+
+_MOST_ENTRIES = 20_000  # More than a spreadsheet has columns.
+
+
+class Shaped(NamedTuple):
+    """An action or an outcome as a row of numbers."""
+
+    names: tuple[str, ...]
+    tree: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+
+    @classmethod
+    def of(cls, name: str, example: PyTree) -> "Shaped":
+        names = [label for part, x in named_leaves(name, example) for label, _ in entries(part, np.empty(x.shape), 0)]
+        leaves, tree = jax.tree.flatten(example)
+        return cls(tuple(names), tree, tuple(leaves))
+
+    @property
+    def whole(self) -> list[str]:
+        """The names of the entries that are integers."""
+        is_whole = [x.dtype != float for x in self.leaves for _ in range(x.size)]
+        return [name for name, chosen in zip(self.names, is_whole, strict=True) if chosen]
+
+    def build(self, row: Float[Array, " entry"]) -> PyTree:
+        parts = jnp.split(row, np.cumsum([x.size for x in self.leaves])[:-1])
+        return self.tree.unflatten(x.reshape(y.shape).astype(y.dtype) for x, y in zip(parts, self.leaves, strict=True))
+
+
+def as_row(point: PyTree) -> Float[Array, " entry"]:
+    return ravel_pytree(point)[0]
+
+
+class Seat(NamedTuple):
+    """One agent's columns."""
+
+    action: Shaped
+    outcome: Shaped | None  # None without `truth`.
+    is_finite: bool
+
+
+def seats_of(problem: Problem, p: Params) -> tuple[Seat, ...]:
+    def examples(p: Params) -> list[tuple[Any, Any]]:
+        us = [jnp.zeros(agent.actions.domain.dim) for agent in problem.agents]
+        with care(Care(0, audit=False)):
+            return [
+                (
+                    agent.actions.point(u, p),
+                    agent.given.truth and distributions.example(agent.given.law("truth", agent.action(us, p), p=p)),
+                )
+                for agent, u in zip(problem.agents, us, strict=True)
+            ]
+
+    seats = []
+    for agent, (action, outcome) in zip(problem.agents, jax.eval_shape(examples, dict(p)), strict=True):
+        tag = f"[{agent.seat}]" * problem.is_game
+        seen = None if outcome is None else Shaped.of(f"outcome{tag}", outcome)
+        seats.append(Seat(Shaped.of(f"action{tag}", action), seen, agent.actions.domain.is_finite))
+    return tuple(seats)
+
+
+def observable(seats: Sequence[Seat]) -> list[str]:
+    return [name for seat in seats for part in (seat.action, seat.outcome) if part for name in part.names]
+
+
+def settable(model: Solvable) -> list[str]:
+    """The names by which a column sets a parameter, or an entry of one."""
+    names = []
+    for name, value in model.params.items():
+        if value.size <= _MOST_ENTRIES:
+            names += [*entry_names(model, name, value.shape), *(x for x, _ in entries(name, value, 0))]
+    return list(dict.fromkeys(names))
+
+
+def observed(problem: Problem, seats: Sequence[Seat], present: Collection[str]) -> tuple[str, ...]:
+    """The columns of actions and outcomes that the data has, if a likelihood can be formed from them."""
+    for agent, seat in zip(problem.agents, seats, strict=True):
+        for part in (seat.action if seat.is_finite else None, seat.outcome):
+            if part and 0 < len(absent := [x for x in part.names if x not in present]) < len(part.names):
+                raise ModelError(f"The data lacks the column {absent[0]!r}. Give all of {part.names}, or none.")
+        domain = agent.actions.domain
+        if not seat.is_finite and not domain.continuous.all() and set(seat.action.names) & set(present):
+            raise ModelError("estimate needs observed `actions` that are all Finite or all continuous.")
+    if not (names := tuple(name for name in observable(seats) if name in present)):
+        raise ModelError(f"The data has no actions and no outcomes. Their columns are: {', '.join(observable(seats))}.")
+    return names
+
+
+def covariates(model: Solvable, columns: Sequence[str], estimated: Sequence[Entry], params: Any) -> tuple[Entry, ...]:
+    """The entries that the columns set. No entry may be set twice."""
+    taken: dict[str, list[tuple[int, ...]]] = {}
+    varied = tuple(read_entry(model, column) for column in columns)
+    for name, at in (*estimated, *varied):
+        if any(at == other or not at or not other for other in taken.setdefault(name, [])):
+            label = f"{name}{list(at) or ''}"
+            raise ModelError(f"Parameter {label!r} is named twice among `bounds` and the columns of the data.")
+        taken[name].append(at)
+    for name, at in varied:
+        if not at and name in (params or {}):
+            raise ModelError(f"Parameter {name!r} is both a column and fixed in `params`. Remove one of the two.")
+    return varied
