@@ -31,9 +31,11 @@ from .learning.posterior import Posterior, posterior
 from .learning.simulate import simulate
 from .learning.simulation import Simulation
 from .numerics.argmax import argmax
+from .numerics.censored import Censored
 from .numerics.errors import ModelError
 from .numerics.expectation import expect
 from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, Simplex, Space
+from .numerics.stages import Hidden, Stages
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
 from .problem.model import Model, Player
@@ -49,6 +51,7 @@ __all__ = [
     "Box",
     "Branch",
     "Calibration",
+    "Censored",
     "Check",
     "Comparison",
     "Coverage",
@@ -61,6 +64,7 @@ __all__ = [
     "FoldCurve",
     "Game",
     "GameEquilibrium",
+    "Hidden",
     "Interval",
     "Learned",
     "Logit",
@@ -80,6 +84,7 @@ __all__ = [
     "Simulation",
     "Space",
     "Stability",
+    "Stages",
     "Statics",
     "Status",
     "Trace",

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..numerics import distributions
 from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
-from ..numerics.expectation import integrate
+from ..numerics.expectation import integrate, is_defined
 from ..numerics.spaces import Params
 from ..problem.agent import divergence, utility
 from ..problem.choice import Rule
@@ -40,7 +39,7 @@ def _faults(given: Primitives, theta: Any, a: Any, p: Params) -> OrderedDict[str
     for name, arguments in (("truth", [a]), ("perceived", [theta, a])):
         if getattr(given, name):
             law = given.law(name, *arguments, p=p)
-            faults[_INVALID % (name, type(law).__name__)] = ~distributions.is_valid(law)
+            faults[_INVALID % (name, type(law).__name__)] = ~is_defined(law)
     if given.utility:
         faults[_UNDEFINED % "`utility`"] = ~(given.number("utility", theta, a, p=p) < jnp.inf)
     elif given.has_payoff:

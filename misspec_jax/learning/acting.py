@@ -1,6 +1,7 @@
 """One period's action from a posterior, and the outcome that follows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,10 +14,12 @@ from jaxtyping import Array, Float
 from ..equilibrium.plan import Plan
 from ..numerics import distributions
 from ..numerics.ascent import Objective, climb_many, climb_smooth
+from ..numerics.censored import Censored
 from ..numerics.domain import Domain, Point
 from ..numerics.optimum import is_quadratic
 from ..numerics.peaks import find_peaks
 from ..numerics.spaces import Params
+from ..numerics.stages import Part, Stages
 from ..numerics.structure import SMOOTH
 from ..problem.agent import Agent, Belief
 from ..problem.choice import Rule
@@ -35,6 +38,10 @@ def pick(probabilities: Float[Array, "*batch outcome"], noise: Float[Array, "*ba
 def draw(law: Any, noise: Float[Array, " entry"], key: Any) -> Array:
     """From normal numbers where it can, as hashing a key costs more than a period. `key()` serves other laws."""
     law, shape = distributions.unwrap(law), distributions.shape(law)
+    if isinstance(law, Censored):
+        return law.clip(draw(law.law, noise, key))
+    if isinstance(law, Stages):
+        return law.pack(law.draw(partial(_draw_part, law, noise, key)))
     if distributions.is_a(law, dist.Normal):
         return law.loc + law.scale * noise.reshape(shape)
     if distributions.is_a(law, _NORMALS) and not law.batch_shape:
@@ -42,6 +49,13 @@ def draw(law: Any, noise: Float[Array, " entry"], key: Any) -> Array:
     if (table := distributions.table(law)) is not None:
         return pick(table, noise.reshape(shape))
     return jnp.asarray(law.sample(key())).astype(distributions.example(law).dtype)
+
+
+def _draw_part(whole: Stages, noise: Float[Array, " entry"], key: Any, part: Part, law: Any) -> Array:
+    """There are normal numbers only for the parts that are seen."""
+    first, second = jax.random.split(jax.random.fold_in(key(), list(whole.parts).index(part.name)))
+    own = jax.random.normal(first, part.shape) if part.hidden else whole.split(noise)[part.name]
+    return draw(law, own.ravel(), lambda: second)
 
 
 @dataclass(frozen=True)

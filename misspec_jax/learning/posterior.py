@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ..equilibrium.many.points import Points
-from ..numerics import distributions
 from ..numerics.control import Care, care, take
 from ..numerics.errors import ModelError
+from ..numerics.quadrature import FINEST
 from ..numerics.spaces import Params
+from ..numerics.stages import seen_example
 from ..output.cells import long_table, show
 from ..output.document import Document
 from ..output.exportable import Exportable
@@ -23,6 +24,7 @@ from ..problem.game import Solvable
 from .cloud import Learned, blank_cloud, renewed
 from .inputs import Settings, read_key, read_settings
 from .learner import CHUNK, Data, Learner
+from .observations import integration_slip, read_outcomes, require_numbers
 from .skeleton import SAMPLES, Skeleton, find_skeleton
 from .tables import labels, status_names
 
@@ -89,22 +91,23 @@ def _table(_: Problem, learner: Learner, setting: Care, z: Array, rows: Any, p: 
 
 def _posterior(
     _: Problem, learner: Learner, setting: Care, history: Data, skeleton: Skeleton | None, p: Params, key: Array
-) -> tuple[Any, Array]:
-    """The fields of a `Posterior`, and how far the sufficient statistics are from the history at a few particles."""
+) -> tuple[Any, Array, Array]:
+    """The fields of a `Posterior`; and at a few particles, the errors of the sufficient statistics and of integrals."""
     with care(setting):
         data = history
         if skeleton is not None:
             data = Data(skeleton.rows, skeleton.weights(learner.log_likelihoods(skeleton.probes, history, p)))
         cloud = renewed(learner, blank_cloud(learner), data, p, key, True)
         weights, slip = cloud.weights, jnp.zeros(())
+        some = cloud.z[jnp.searchsorted(jnp.cumsum(weights), np.linspace(0.02, 0.98, 6))]
+        blur = integration_slip(learner, cloud.z if learner.domain.is_finite else some, history, p)
         if skeleton is not None:
-            some = cloud.z[jnp.searchsorted(jnp.cumsum(weights), np.linspace(0.02, 0.98, 6))]
             slip = jnp.ptp((learner.log_likelihoods(some, history, p) - learner.log_likelihoods(some, data, p))[1])
             slip += jnp.where(cloud.status >= Learned.IMPOSSIBLE, jnp.inf, 0)
         weights = jnp.where(cloud.status >= Learned.IMPOSSIBLE, jnp.nan, weights)
         points = jax.vmap(lambda z: learner.theta(z, p))(cloud.z)
         size = jnp.where(cloud.status >= Learned.IMPOSSIBLE, 0, cloud.size)
-        return (*learner.moments(cloud.z, weights, p), points, weights, size, cloud.status), slip
+        return (*learner.moments(cloud.z, weights, p), points, weights, size, cloud.status), slip, blur
 
 
 def _of_one(settings: Settings, learner: Learner, rows: Any, p: Params, key: Array) -> Any:
@@ -119,33 +122,34 @@ def _of_one(settings: Settings, learner: Learner, rows: Any, p: Params, key: Arr
             np.asarray(problem.program(_table, learner, settings.care)(probes, some, p)), some, probes
         )
     program = problem.program(_posterior, learner, settings.care)
-    fields, slip = program(history, skeleton, p, key)
-    return fields if slip <= AUDIT_TOLERANCE else program(history, None, p, key)[0]
+    fields, slip, blur = program(history, skeleton, p, key)
+    if not slip <= AUDIT_TOLERANCE:
+        fields, _, blur = program(history, None, p, key)
+    if not blur > AUDIT_TOLERANCE:
+        return fields
+    if (level := settings.plan.level + 1) == FINEST:
+        raise ModelError(
+            "The likelihood of these outcomes needs an integral that does not converge. Look for outliers."
+        )
+    return _of_one(settings._replace(plan=replace(settings.plan, level=level)), learner, rows, p, key)
 
 
 def _read_rows(learner: Learner, actions: Any, outcomes: Any, p: Params) -> tuple[Any, tuple[int, ...]]:
     """Actions and outcomes with the same leading axes, which are any of a batch and then time."""
     agent = learner.agent
     like = jax.eval_shape(agent.action, [np.zeros(side.domain.dim) for side in agent.everyone], p)
-    law = jax.eval_shape(lambda a, p: distributions.example(agent.given.law("truth", a, p=p)), like, p)
+    seen = jax.eval_shape(lambda a, p: seen_example(agent.given.law("truth", a, p=p)), like, p)
     if actions is None and any(side.domain.levels != (1,) for side in agent.everyone):
         raise ModelError("The model has actions, so give them: one for each outcome, or one for all.")
+    y, leading = read_outcomes(seen, outcomes)
     try:
-        y = np.asarray(outcomes, float)
         given = agent.action([jnp.zeros(1)] * len(agent.everyone), p) if actions is None else actions
         a = jax.tree.map(lambda _, x: np.asarray(x, float), like, tuple(given) if agent.in_game else given)
-        leading = y.shape[: y.ndim - law.ndim]
-        if y.shape[len(leading) :] != law.shape or not leading:
-            raise ValueError(f"each outcome has shape {law.shape}, and `outcomes` has {y.shape}")
         a = jax.tree.map(lambda own, x: np.broadcast_to(x, leading + own.shape), like, a)
     except (TypeError, ValueError) as error:
         raise ModelError(f"`actions` and `outcomes` must be numbers, with a row for each period: {error}") from error
-    for name, x in (("outcomes", y), *(("actions", x) for x in jax.tree.leaves(a))):
-        is_count = name == "outcomes" and law.dtype != float
-        for at in np.argwhere(~np.isfinite(x) | (is_count & (x != np.round(x))))[:1]:
-            raise ModelError(
-                f"`{name}`{at.tolist()} is {x[*at]}, but must be a {'whole' if is_count else 'finite'} number."
-            )
+    for x in jax.tree.leaves(a):
+        require_numbers("`actions`", x)
     if leading[-1] > _MOST_OBSERVATIONS:
         raise ModelError(f"There are {leading[-1]:,} observations, and the limit is {_MOST_OBSERVATIONS:,}.")
     for side, own in zip(agent.everyone, a if agent.in_game else [a], strict=True):
@@ -154,7 +158,7 @@ def _read_rows(learner: Learner, actions: Any, outcomes: Any, p: Params) -> tupl
             for row in np.unique(own.reshape(-1, points.shape[1]), axis=0):
                 if not np.isclose(points, row, rtol=1e-9, atol=0).all(1).any():
                     raise ModelError(f"The action {show(row.squeeze())} is not in `actions`.")
-    return (a, y.astype(law.dtype)), leading[:-1]
+    return (a, y), leading[:-1]
 
 
 def posterior(

@@ -26,6 +26,22 @@ _log_sum_exp = sealed(lambda x: jax.nn.logsumexp(x, -1))
 _SLACK = 1e-9  # Probabilities such as 1 - p - q miss their bounds by rounding.
 
 
+class Structured(dist.Distribution):
+    """A law of the library's own, made from others."""
+
+    def rule(self, f: Callable[[Any], Any], level: int) -> Any:
+        """The `Rule` for the expectation of `f`."""
+        raise NotImplementedError
+
+    def checks(self) -> list[Any]:
+        """What must hold besides the validity of the laws in it."""
+        return []
+
+    def kinds(self) -> dict[str, str]:
+        """As the function `kinds`."""
+        raise NotImplementedError
+
+
 def is_a(law: Law, family: Any) -> bool:
     """`isinstance`, without narrowing to NumPyro's loose attribute types."""
     return isinstance(law, family)
@@ -41,12 +57,26 @@ def is_discrete(law: Law) -> bool:
 
 
 def example(law: Law) -> Array:
+    """Of an observation, which is what a likelihood takes."""
     return jnp.zeros(shape(law), int if is_discrete(law) else float)
+
+
+def kinds(law: Law) -> dict[str, str]:
+    """What can be seen, in words, by the name of each part. A plain outcome is one part, with no name."""
+    if is_a(law, Structured):
+        return law.kinds()
+    kind, probabilities = "discrete" if is_discrete(law) else "continuous", table(unwrap(law))
+    size = "" if probabilities is None else f" with {probabilities.shape[-1]} values"
+    return {"": f"{kind} outcomes of shape {shape(law)}{size}"}
 
 
 def unwrap(law: Law) -> Law:
     while is_a(law, dist.Independent):
         law = law.base_dist
+    for inner in (getattr(law, "base_dist", None), *getattr(law, "_component_distributions", ())):
+        if is_a(inner, Structured):
+            name = type(inner).__name__
+            raise ModelError(f"{name} cannot be put inside {type(law).__name__}. Apply {name} last, or use Stages.")
     return law
 
 
@@ -71,6 +101,8 @@ def is_valid(law: Law) -> Bool[Array, ""]:
             checks += [rule(value)]
     if is_a(law, dist.Uniform):
         checks.append(law.low < law.high)
+    if is_a(law, Structured):
+        checks += law.checks()
     parts = jax.tree.leaves(list(held.values()), is_leaf=lambda x: isinstance(x, dist.Distribution))
     checks += [is_valid(part) for part in parts if isinstance(part, dist.Distribution)]
     return jax.tree.reduce(jnp.logical_and, [jnp.all(check) for check in checks])
@@ -88,6 +120,14 @@ def weigh(weight: Any, value: Any) -> Array:
     return weight * jnp.where(finite, value, 0) + lax.stop_gradient(
         jnp.where(finite | (weight == 0), 0, weight * value)
     )
+
+
+def log_sum(weights: Array, logs: Array) -> Array:
+    """The logarithm of `weights @ exp(logs)`. Unlike `logsumexp`, it has the right derivative in a zero weight."""
+    top = lax.stop_gradient(jnp.where(weights > 0, logs, -jnp.inf).max(-1, keepdims=True))
+    top = jnp.where(top == -jnp.inf, 0, top)
+    total = weigh(weights, jnp.exp(jnp.where(logs - top > 600, 600, logs - top))).sum(-1)
+    return jnp.where(jnp.isnan(total), jnp.nan, log(total) + top[..., 0])
 
 
 def _log_success_and_failure(law: Law) -> tuple[Array, Array]:
@@ -153,6 +193,14 @@ def log_density(law: Law, y: Array) -> Array:
     return law.log_prob(y)
 
 
+def log_joint(law: Law, y: Any) -> Array:
+    """The log density of one whole observation."""
+    if law.batch_shape and table(law) is not None:
+        entry = entries(law)
+        return jax.vmap(lambda i: log_density(entry(i), y.ravel()[i]))(jnp.arange(y.size)).sum()
+    return log_density(law, y).sum()
+
+
 def split_mass(law: Law, k: Array) -> tuple[Array, Array]:
     """The probability of `k` as `exp(first) * second`.
 
@@ -188,7 +236,16 @@ def bounds(law: Law) -> tuple[Any, Any]:
     return low, high
 
 
-def off_the_ends(law: Law, y: Array) -> Array:
+def transform(law: Law) -> Any:
+    """From the base of a TransformedDistribution to its outcomes."""
+    return dist.transforms.ComposeTransform(law.transforms)
+
+
+def transformed(law: Law, z: Array) -> Array:
+    return _off_the_ends(law, jnp.asarray(transform(law)(z)))
+
+
+def _off_the_ends(law: Law, y: Array) -> Array:
     """Move an outcome that has rounded onto an end of the support back inside it."""
 
     def nudge(y: Array, end: Array, inward: float) -> Array:
@@ -202,6 +259,8 @@ def off_the_ends(law: Law, y: Array) -> Array:
 def moments(law: Law, order: float) -> tuple[Array, Array | None] | None:
     """The mean and, for order 2, the variances or the covariance matrix; None if NumPyro lacks them."""
     law = unwrap(law)
+    if is_a(law, dist.CategoricalProbs | dist.CategoricalLogits):  # NumPyro gives NaN.
+        return None
     try:
         mean = jnp.broadcast_to(jnp.asarray(law.mean, float), shape(law))
         if order < 2:

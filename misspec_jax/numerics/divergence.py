@@ -12,9 +12,12 @@ from jaxtyping import Array
 
 from . import distributions
 from .ascent import Scalar
-from .control import is_traced
-from .distributions import Law, is_a, log, log_density, weigh
-from .expectation import integrate
+from .censored import Censored, coincide
+from .control import care, is_traced
+from .distributions import Law, is_a, is_valid, log, log_joint, weigh
+from .expectation import integrate, over_censored, over_stages
+from .joint import Values, opaque
+from .stages import Stages
 from .structure import mark
 
 _mark_cliff = mark("cliff")
@@ -24,10 +27,14 @@ _GAUSSIAN = dist.MultivariateNormal | dist.LowRankMultivariateNormal
 def kl(p: Law, q: Law) -> Scalar:
     """Infinite if `q` rules out something that `p` allows."""
     p, q = distributions.unwrap(p), distributions.unwrap(q)
+    if isinstance(p, Stages):
+        return _between_stages(p, q)
+    if isinstance(p, Censored) and not distributions.is_discrete(p):
+        return _between_censored(p, q)
     value = _on_common_support(p, q)
     if distributions.is_discrete(p):
         return value
-    return jnp.where(_escapes(p, q), jnp.inf, _mark_cliff(value) if is_traced(distributions.bounds(q)) else value)
+    return jnp.where(_escapes(p, q), jnp.inf, _with_cliff(value, q))
 
 
 def _on_common_support(p: Law, q: Law) -> Scalar:
@@ -45,11 +52,72 @@ def _on_common_support(p: Law, q: Law) -> Scalar:
     return integrate(p, lambda y: log_joint(p, y) - log_joint(q, y))
 
 
-def log_joint(law: Law, y: Array) -> Scalar:
-    if law.batch_shape and distributions.table(law) is not None:
-        entry = distributions.entries(law)
-        return jax.vmap(lambda i: log_density(entry(i), y.ravel()[i]))(jnp.arange(y.size)).sum()
-    return log_density(law, y).sum()
+def _between_censored(p: Censored, q: Censored) -> Scalar:
+    """The densities between the bounds, and the atoms on them."""
+    atoms = p.log_atoms()
+    ratios = jnp.where(atoms == -jnp.inf, 0, atoms - q.log_atoms())
+    value = over_censored(p, lambda y: log_joint(p.law, y) - log_joint(q.law, y), ratios, care.value.level)[0]
+    (low, high), (least, greatest) = p.reach, q.reach
+    escapes = ((low < least) & ~coincide(low, least)) | ((high > greatest) & ~coincide(high, greatest))
+    return jnp.where(escapes | _misses_an_atom(p, q), jnp.inf, _with_cliff(value, q))
+
+
+def _misses_an_atom(p: Law, q: Law) -> Array | bool:
+    if not isinstance(p, Censored) or distributions.is_discrete(p):
+        return False
+    apart = ~coincide(jnp.stack(list(p.ends.values())), jnp.stack(list(q.ends.values())))
+    return (apart & (p.log_atoms() > -jnp.inf)).any()
+
+
+def _with_cliff(value: Scalar, q: Law) -> Scalar:
+    """The divergence jumps to infinity where a moving support leaves part of the truth out."""
+    law = q.law if isinstance(q, Censored) else q
+    return _mark_cliff(value) if not distributions.is_discrete(law) and is_traced(distributions.bounds(law)) else value
+
+
+def _between_stages(p: Stages, q: Stages) -> Scalar:
+    """By the chain rule, for each part that both explain by things seen before it. The rest are taken together."""
+
+    def of_part(name: str) -> Scalar:
+        def laws(y: Values) -> tuple[Law, Law]:
+            return p.given(name, p.unpack(y)), q.given(name, p.unpack(y))
+
+        def term(y: Values) -> Scalar:
+            return kl(*(pair := laws(y))) + jnp.where(jnp.stack(list(map(is_valid, pair))).all(), 0, jnp.nan)
+
+        def outline(y: Values) -> Scalar:
+            return kl(*laws(y)) if p.parts[name].normal and q.parts[name].normal else opaque(laws(y))
+
+        return over_stages(p, term, outline, care.value.level)[0]
+
+    def is_chained(name: str) -> bool:
+        return not p.is_veiled(name) and not q.is_veiled(name) and name not in p.lineage(q.parts[name].parents)
+
+    chained = [name for name in p.parts if name in p.kinds() and is_chained(name)]
+    terms, rest = list(map(of_part, chained)), [name for name in p.kinds() if name not in chained]
+    terms = jnp.stack([jnp.zeros(()), *terms, *([_together(p, q, rest)] if rest else [])])
+    # Given an outcome that `q` rules out, its later parts need not be defined.
+    return jnp.where((terms == jnp.inf).any(), jnp.inf, terms.sum())
+
+
+def _together(p: Stages, q: Stages, names: list[str]) -> Scalar:
+    """The expected log ratio of the factors that the named parts give to the two likelihoods."""
+    discrete = all(part.discrete for part in p.seen)
+
+    def logs(y: Values) -> Array:
+        seen, own = p.unpack(y), p.filled(y)
+        mine, theirs = p.log_likelihood(seen, names), q.log_likelihood(seen, names)
+        for name in names:
+            law = q.given(name, seen)
+            theirs = jnp.where(_misses_an_atom(p.given(name, own), law), -jnp.inf, _with_cliff(theirs, law))
+        return jnp.stack([mine, theirs] if discrete else [mine - theirs, jnp.zeros(())])
+
+    def outline(y: Values) -> Any:
+        return [law.outline(p.unpack(y), names) for law in (p, q)]
+
+    nested = any(law.is_veiled(name) for law in (p, q) for name in names)
+    mine, theirs = over_stages(p, logs, outline, care.value.level, int(nested))[0]
+    return mine - theirs
 
 
 def _escapes(p: Law, q: Law) -> Array | bool:

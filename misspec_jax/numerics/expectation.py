@@ -11,13 +11,16 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from . import distributions
-from .control import Care, care, is_traced
+from .censored import Censored
+from .control import Care, care, is_traced, take
 from .distributions import Law, weigh
 from .errors import ModelError, require_float64
-from .quadrature import FINEST, rule
-from .structure import degree
+from .joint import require_few
+from .quadrature import FINEST, Rule, rule
+from .stages import Stages
+from .structure import degree, largest_array
 
-Integrand = Callable[[Array], Any]
+Integrand = Callable[[Any], Any]
 
 ACCURACY = 1e-9  # What two successive levels must agree to.
 MOST_DIMENSIONS = 8
@@ -28,8 +31,8 @@ _MOST_SQUARED = 2_000
 def expect(distribution: Law, f: Integrand) -> Array:
     """The expectation of `f(y)`, differentiable in the distribution's parameters and all that `f` depends on.
 
-    `f` takes one outcome and may return an array. If the expectation does not exist, or no rule reaches it, an eager
-    call raises and a traced one gives NaN.
+    `f` takes one outcome, which for `Stages` is a dict, and may return an array. If the expectation does not exist, or
+    no rule reaches it, an eager call raises and a traced one gives NaN.
     """
     require_float64()
     if not isinstance(distribution, dist.Distribution):
@@ -63,9 +66,38 @@ def integrate(law: Law, f: Integrand) -> Array:
     return _integrate(law, lambda y: jnp.asarray(f(y), float), care.value.level)[0]
 
 
+def is_defined(law: Law) -> Array:
+    """Whether its parameters are valid; for Stages, those of each part wherever the earlier parts fall."""
+    if not isinstance(law, Stages):
+        return distributions.is_valid(law)
+    return ~jnp.isnan(law.rule_over(list(law.parts), lambda _: (), care.value.level).weights).any()
+
+
+def over_stages(law: Stages, f: Integrand, outline: Integrand, level: int, beside: int = 0) -> tuple[Array, Array]:
+    """As `_integrate`, by a rule that is made for `outline`: a function with the degree and the branches of `f`."""
+    nodes = law.rule(outline, level, beside)
+    if len(nodes.weights) > 1:
+        require_few(
+            len(nodes.weights) * largest_array(jax.make_jaxpr(lambda y: f(law.filled(y)))(take(nodes.nodes, 0)))
+        )
+    return _by_rule(nodes, jax.vmap(lambda y, _: f(law.filled(y)), out_axes=-1)(nodes.nodes, nodes.weights), level)
+
+
+def over_censored(law: Censored, f: Integrand, at_ends: Array, level: int) -> tuple[Array, Array]:
+    """As `_integrate`, for a continuous law, with the values at its atoms given along a last axis."""
+    nodes = law.rule(f, level)
+    inside = jax.vmap(f, out_axes=-1)(nodes.nodes[: -len(law.ends)])
+    return _by_rule(nodes, jnp.concatenate([inside, at_ends], -1), level)
+
+
 def _integrate(law: Law, f: Integrand, level: int) -> Any:
     """The expectation of `f`, and a size against which to judge its error."""
     law = distributions.unwrap(law)
+    if isinstance(law, Stages):
+        return over_stages(law, f, f, level)
+    if isinstance(law, Censored) and not distributions.is_discrete(law):
+        # Apart from the nodes, a fixed bound has no tangent to meet an infinite slope, such as a square root's at 0.
+        return over_censored(law, f, jnp.stack([f(end) for end in law.ends.values()], -1), level)
     if isinstance(law, dist.Delta):
         return (value := f(jnp.asarray(law.v, float))), jnp.abs(value)
     if distributions.table(law) is None or distributions.shape(law):
@@ -83,8 +115,7 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
         parts = jnp.array([_integrate(part, f, level) for part in distributions.components(law)])
         return weigh(law.mixing_distribution.probs, jnp.moveaxis(parts, 0, -1)).sum(-1)
     if isinstance(law, dist.TransformedDistribution):
-        transform = dist.transforms.ComposeTransform(law.transforms)
-        return _integrate(law.base_dist, lambda z: f(distributions.off_the_ends(law, jnp.asarray(transform(z)))), level)
+        return _integrate(law.base_dist, lambda z: f(distributions.transformed(law, z)), level)
     return _from_rules(law, f, level)
 
 
@@ -123,7 +154,15 @@ def _from_rules(law: Law, f: Integrand, level: int) -> tuple[Array, Array]:
         value, size, tail, mass = (weigh(weights, x).sum(-1) for x in (value, size, tail, mass))
         return value, size, tail, mass
 
-    value, size, tail, mass = sums([], 1)
+    return _judged(*sums([], 1), level=level)
+
+
+def _by_rule(nodes: Rule, values: Float[Array, "... node"], level: int) -> tuple[Array, Array]:
+    terms = values, jnp.abs(values), jnp.where(nodes.is_remote, jnp.abs(values), 0), 1.0
+    return _judged(*(weigh(nodes.weights, x).sum(-1) for x in terms), level=level)
+
+
+def _judged(value: Array, size: Array, tail: Array, mass: Array, *, level: int) -> tuple[Array, Array]:
     diverges = tail > ACCURACY * size
     # Probability that a rule misses may be missed by the next one too. Scaling by the level makes them disagree.
     missed = lax.stop_gradient(jnp.where(jnp.abs(mass - 1) > 1e-6, jnp.abs(mass - 1), 0))

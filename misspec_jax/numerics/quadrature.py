@@ -4,7 +4,7 @@ A continuous one is mapped to the real line, standardised, and compressed by asi
 from the centre into the heaviest tails. Each kink or jump of the integrand becomes the edge of a panel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,42 +16,68 @@ from jaxtyping import Array, Bool, Float
 
 from . import distributions
 from .control import is_traced
-from .distributions import Law
+from .distributions import Law, is_a
 from .implicit import displacement
 from .structure import degree, mark, open_closure, switches
 
 Map = Callable[[Array], Array]
 
 FINEST = 4  # Each level doubles the nodes of a continuous rule, and multiplies those of a count by 8.
-_mark_approximate = mark("approximate")
+mark_approximate = mark("approximate")
 _NORMAL_EDGES = np.arcsinh([1.2, 2.4, 3.8, 5.5, 8, 12, 20, 34])
 _EDGES = np.array([0.6, 1.2, 1.8, 2.4, 3.1, 4, 5.2, 7])
 _HEAVY_EDGES = np.array([*_EDGES, 10, 15, 24, 42, 80, 140, 230])
 _NEGLIGIBLE, _REMOTE = -600.0, -450.0  # Log weights: of a node that is dropped, and of one that must not matter.
 _MOST_ENUMERATED = 2048
+_CLEARANCE = 1e-6
 
 
 class Rule(NamedTuple):
-    nodes: Array
+    nodes: Any  # Along a leading axis.
     weights: Float[Array, " node"]
     remote: Bool[Array, " node"] | None = None  # Nodes that matter only if the integral diverges.
+
+    @property
+    def is_remote(self) -> Bool[Array, " node"]:
+        return jnp.zeros(self.weights.shape, bool) if self.remote is None else self.remote
+
+
+def joined(rules: Sequence[Rule], shares: Any) -> Rule:
+    """The rule for a mixture."""
+    scaled = [Rule(own.nodes, own.weights * shares[k], own.is_remote) for k, own in enumerate(rules)]
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *scaled)
 
 
 def rule(law: Law, f: Callable[[Array], Any], level: int, normal_order: int = 20) -> Rule:
     """A rule for the expectation of `f`, which is inspected for branches."""
+    if is_a(law, distributions.Structured):
+        return law.rule(f, level)
     if (probabilities := distributions.table(law)) is not None:
         return Rule(jnp.arange(len(probabilities)), probabilities)
     if distributions.is_discrete(law):
         return _counts(law, level)
     if not distributions.is_a(law, dist.Normal):
-        return _panels(law, switches(lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(())), level)
+        return between(law, f, level)
     branches = switches(lambda z: f(law.loc + law.scale * z), jnp.zeros(()))
     if branches is None and (level < 2 or normal_order < 20):
         z, weights = np.polynomial.hermite_e.hermegauss(normal_order + level * max(normal_order**2 // 20, 1))
-        standard = Rule(_mark_approximate(z), jnp.asarray(weights / weights.sum()))
+        standard = Rule(mark_approximate(z), jnp.asarray(weights / weights.sum()))
     else:
         standard = _panels(dist.Normal(), branches, level)
     return standard._replace(nodes=law.loc + law.scale * standard.nodes)
+
+
+def between(law: Law, f: Callable[[Array], Any], level: int, low: Any = None, high: Any = None) -> Rule:
+    """The part of a continuous law from `low` to `high`. The weights sum to its probability."""
+    if is_a(law, distributions.MIXTURES):
+        parts = [between(part, f, level, low, high) for part in distributions.components(law)]
+        return joined(parts, law.mixing_distribution.probs)
+    branches = switches(lambda y: (f(y), distributions.log_density(law, y)), jnp.zeros(()))
+    return _panels(law, branches, level, low, high)
+
+
+def count_window(level: int) -> int:
+    return 64 * 8**level
 
 
 def _counts(law: Law, level: int) -> Rule:
@@ -60,10 +86,10 @@ def _counts(law: Law, level: int) -> Rule:
         nodes = jnp.arange(int(low), int(high) + 1)
         logs, factor = distributions.split_mass(law, nodes)
         return Rule(nodes, jnp.exp(logs) * factor)
-    size = 64 * 8**level
+    size = count_window(level)
     mean = (distributions.moments(law, 1) or (0.0,))[0]
     first = jnp.maximum(jnp.nan_to_num(mean, posinf=0) - size // 2, -jnp.inf if low is None else low)
-    nodes = _mark_approximate(lax.stop_gradient(first).astype(int) + jnp.arange(size))
+    nodes = mark_approximate(lax.stop_gradient(first).astype(int) + jnp.arange(size))
     logs, factor = distributions.split_mass(law, nodes)
     return Rule(jnp.where(logs > _NEGLIGIBLE, nodes, nodes[jnp.argmax(logs)]), _weights(logs) * factor, logs < _REMOTE)
 
@@ -84,6 +110,10 @@ def centre_and_spread(law: Law) -> tuple[Array, Array]:
 
 def _chart(law: Law) -> tuple[Map, Map, np.ndarray]:
     """An increasing map from the real line onto the support, its inverse, and the panels' edges above 0."""
+    if is_a(law, dist.TransformedDistribution):
+        (chart, inverse, edges), move = _chart(law.base_dist), distributions.transform(law)
+        sign = jnp.sign(lax.stop_gradient(move(chart(jnp.ones(()))) - move(chart(jnp.zeros(())))))
+        return lambda t: move(chart(sign * t)), lambda y: sign * inverse(move.inv(y)), edges
     low, high = distributions.bounds(law)
     centre, spread = lax.stop_gradient(centre_and_spread(law))
     if low is None and high is None:
@@ -116,11 +146,18 @@ def _chart(law: Law) -> tuple[Map, Map, np.ndarray]:
     )
 
 
+def locate(law: Law, y: Array) -> tuple[Array, Bool[Array, ""], Bool[Array, ""]]:
+    """`y`, or the centre if `y` is not strictly inside a continuous support; and whether it is below, or above."""
+    low, high = distributions.bounds(law)
+    below, above = y <= (-jnp.inf if low is None else low), y >= (jnp.inf if high is None else high)
+    return jnp.where(below | above, lax.stop_gradient(_chart(law)[0](jnp.zeros(()))), y), below, above
+
+
 def _subdivide(edges: np.ndarray, parts: int) -> np.ndarray:
     return np.interp(np.arange((len(edges) - 1) * parts + 1) / parts, np.arange(len(edges)), edges)
 
 
-def _panels(law: Law, branches: Map | None, level: int) -> Rule:
+def _panels(law: Law, branches: Map | None, level: int, low: Any = None, high: Any = None) -> Rule:
     chart, inverse, half = _chart(law)
     fixed = _subdivide(np.concatenate([-half[::-1], [0], half]), 2**level)
     edges = jnp.asarray(fixed)
@@ -129,24 +166,54 @@ def _panels(law: Law, branches: Map | None, level: int) -> Rule:
             roots = _roots_of_lines(branches, chart, inverse, half[-1])
         else:
             roots = _roots(lambda t: branches(chart(t)), _subdivide(fixed, 2), 2 ** (level + 1))
-        edges = jnp.sort(jnp.concatenate([edges, roots]))
+        # A panel of no width still has a derivative, and its nodes could fall on the wrong side of a jump.
+        crowded = (jnp.abs(edges[:, None] - roots) < _CLEARANCE).any(1) & (fixed > fixed[0])
+        edges = jnp.sort(jnp.concatenate([edges + 2 * _CLEARANCE * crowded, roots]))
+
+    def place(end: Array) -> Array:
+        inner, below, above = locate(law, end)
+        return jnp.where(below, fixed[0], jnp.where(above, fixed[-1], jnp.clip(inverse(inner), fixed[0], fixed[-1])))
+
+    if low is not None or high is not None:
+        first, last = fixed[0] if low is None else place(low), fixed[-1] if high is None else place(high)
+        near = jnp.minimum(1e-12, (last - first) / 3)
+        edges = jnp.where(edges <= first + near, first, jnp.where(edges >= last - near, last, edges))
+    t, sizes, nodes, logs = _fill(law, chart, edges, level)
+    remote = (logs < _REMOTE) | (jnp.abs(t) > half[-2] + 0.5 * np.diff(half)[-1])
+    return Rule(nodes, _weights(logs) * sizes, remote)
+
+
+def outward(law: Law, y: Array, level: int) -> tuple[Array, Array, Bool[Array, ""]]:
+    """For the tail from `y` away from the centre: weights, the log densities that they weigh, and whether it is up."""
+    chart, inverse, _ = _chart(law)
+    start = inverse(y)
+    # The panels shrink to the distance over which the density falls by a factor of e.
+    decay = lax.stop_gradient(jnp.abs(jax.grad(lambda t: _charted(law, chart, t)[1])(lax.stop_gradient(start))))
+    steps = _subdivide(np.array([0, *_HEAVY_EDGES[:-2]]), 2**level) / jnp.fmax(decay, 1)
+    _, sizes, _, logs = _fill(law, chart, start + jnp.where(start > 0, steps, -steps), level, -jnp.inf)
+    return jnp.abs(sizes), logs, start > 0
+
+
+def _charted(law: Law, chart: Map, t: Array) -> tuple[Array, Array]:
+    """The outcome at `t`, and the log density of `t`."""
+    y, slope = jax.jvp(chart, (t,), (jnp.ones_like(t),))
+    return y, distributions.log_density(law, y) + jnp.log(slope)
+
+
+def _fill(law: Law, chart: Map, edges: Array, level: int, least: float = _NEGLIGIBLE) -> tuple[Array, ...]:
+    """Gauss-Legendre points on each panel: their places, weights, outcomes and log densities."""
     x, w = np.polynomial.legendre.leggauss(8 if level < 2 else 14)
     x, w = (x + 1) / 2, w / 2
     if level >= 2:  # Crowding the nodes toward the edges integrates a root such as sqrt(y - kink) as well.
         x, w = x**2 * (3 - 2 * x), w * 6 * x * (1 - x)
     widths = jnp.diff(edges)[:, None]
     t = (edges[:-1, None] + widths * x).ravel()
-
-    def node(t: Array) -> tuple[Array, Array]:
-        y, slope = jax.jvp(chart, (t,), (jnp.ones_like(t),))
-        return y, distributions.log_density(law, y) + jnp.log(slope)
-
+    node = jax.vmap(lambda t: _charted(law, chart, t))
     # Where a node underflows or rounds onto the end of the support, its derivatives would be NaN.
-    logs = lax.stop_gradient(jax.vmap(node)(t)[1])
-    live = jnp.isfinite(logs) & (logs > _NEGLIGIBLE)
-    nodes, live_logs = jax.vmap(node)(jnp.where(live, t, 0))
-    weights = jnp.where(live, jnp.exp(live_logs), 0) * (widths * w).ravel()
-    return Rule(_mark_approximate(nodes), weights, (logs < _REMOTE) | (jnp.abs(t) > half[-2] + 0.5 * np.diff(half)[-1]))
+    logs = lax.stop_gradient(node(t)[1])
+    live = jnp.isfinite(logs) & (logs > least)
+    nodes, logs = node(jnp.where(live, t, 0))
+    return t, (widths * w).ravel(), mark_approximate(nodes), jnp.where(live, mark_approximate(logs), -jnp.inf)
 
 
 def _roots_of_lines(f: Map, chart: Map, inverse: Map, reach: float) -> Float[Array, " root"]:

@@ -16,6 +16,7 @@ from ..numerics.domain import WIDE, Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.expectation import integrate
 from ..numerics.spaces import Params, Space
+from ..numerics.stages import unfold
 from .mixtures import Mixture, Profile, average, over_all, pure, replaced
 from .parameters import Lookup
 from .primitives import Primitives, blame, blame_player, require_same_outcomes
@@ -65,7 +66,8 @@ def as_written(given: Primitives, theta: Any, a: Any, p: Params) -> list[Any]:
     laws = [given.law(name, *x, p=p) for name, x in (("truth", [a]), ("perceived", [theta, a])) if getattr(given, name)]
     numbers = [given.number(name, theta, a, p=p) for name in ("utility", "divergence") if getattr(given, name)]
     if given.payoff and laws:
-        numbers.append(given.number("payoff", a, distributions.example(laws[0]), p=p))
+        numbers.append(given.number("payoff", a, unfold(laws[0])[0], p=p))
+    laws = [unfold(law)[1] for law in laws]
     return [x for x in jax.tree.leaves((laws, numbers)) if isinstance(x, jax.Array)]
 
 

@@ -128,16 +128,18 @@ def trace(function: Callable[..., Any], *arguments: Any) -> ClosedJaxpr:
 
 
 def require_same_outcomes(truth: Law, perceived: Law) -> None:
-    def describe(law: Law) -> str:
-        table = distributions.table(distributions.unwrap(law))
-        kind = "discrete" if distributions.is_discrete(law) else "continuous"
-        return f"{kind} outcomes of shape {distributions.shape(law)}" + (
-            "" if table is None else f" with {table.shape[-1]} values"
-        )
-
-    first, second = describe(truth), describe(perceived)
-    if not (first.startswith(second) or second.startswith(first)):
+    mine, theirs = distributions.kinds(truth), distributions.kinds(perceived)
+    differences = [
+        (f"{x} in part {name!r}" if name else x, y)
+        for name, x in mine.items()
+        if not (x.startswith(y := theirs.get(name, "")) or y.startswith(x))
+    ]
+    if mine.keys() != theirs.keys():
+        differences = [[f"the seen parts {list(x)}" if "" not in x else x[""] for x in (mine, theirs)]]
+    for first, second in differences:
         raise ModelError(
             f"`truth` and `perceived` must be over the same outcomes, but `truth` ({type(truth).__name__}) has "
             f"{first}, and `perceived` ({type(perceived).__name__}) has {second}."
+            + " For an agent who ignores the censoring, give `divergence`."
+            * ("atoms" in first + second)
         )
