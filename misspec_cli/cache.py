@@ -29,7 +29,8 @@ def _private_folder() -> Path:
 
 def _enable() -> Path | None:
     """JAX reads these when it is imported. The user's own cache, or the wish for none, is left alone."""
-    if os.environ.keys() & {"JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE"}:
+    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false")
+    if is_off or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return None
     try:
         folder = _private_folder()

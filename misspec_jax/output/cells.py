@@ -25,10 +25,8 @@ def show(point: Any) -> str:
 
 
 def cell(value: Any) -> str:
-    """For a reader. What is missing is blank."""
-    if isinstance(value, str | int | np.integer | np.bool_):
-        return str(value)
-    return "" if value is None or (isinstance(value, float | np.floating) and np.isnan(value)) else show(value)
+    """For a reader. NaN is spelt out, as a blank could be taken for 0."""
+    return show(value).replace("nan", "NaN") if isinstance(value, float | np.floating) else str(value)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
