@@ -20,6 +20,8 @@ from .equilibrium.check import Check, check
 from .equilibrium.results import Equilibria, Equilibrium, GameEquilibrium
 from .equilibrium.solve import solve
 from .equilibrium.status import Coverage, Stability, Status
+from .estimation.estimate import estimate
+from .estimation.results import Estimate
 from .exporting import export
 from .learning import bounds
 from .learning.cloud import Learned
@@ -29,9 +31,11 @@ from .learning.posterior import Posterior, posterior
 from .learning.simulate import simulate
 from .learning.simulation import Simulation
 from .numerics.argmax import argmax
+from .numerics.censored import Censored
 from .numerics.errors import ModelError
 from .numerics.expectation import expect
 from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, Simplex, Space
+from .numerics.stages import Hidden, Stages
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
 from .problem.mdp import MDP
@@ -49,17 +53,20 @@ __all__ = [
     "Box",
     "Branch",
     "Calibration",
+    "Censored",
     "Check",
     "Comparison",
     "Coverage",
     "Equilibria",
     "Equilibrium",
+    "Estimate",
     "Event",
     "Finite",
     "Flow",
     "FoldCurve",
     "Game",
     "GameEquilibrium",
+    "Hidden",
     "Interval",
     "Learned",
     "Logit",
@@ -79,6 +86,7 @@ __all__ = [
     "Simulation",
     "Space",
     "Stability",
+    "Stages",
     "Statics",
     "Status",
     "Trace",
@@ -90,6 +98,7 @@ __all__ = [
     "calibrate",
     "check",
     "compare",
+    "estimate",
     "expect",
     "export",
     "flow",

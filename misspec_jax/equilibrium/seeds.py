@@ -50,7 +50,7 @@ def _patterns(problem: Problem, method: Method, generic: bool) -> Sizes:
 
 
 def supports_to_try(problem: Problem, method: Method) -> list[tuple[tuple[int, ...], ...]]:
-    """Every support of the finite choosers, or of each part of their strategies, if there are few and no scan covers them.
+    """Every support of the finite choosers and of strategies, if there are few and no scan covers them.
 
     Where three or more mix the conditions are not linear, so those come several times.
     """

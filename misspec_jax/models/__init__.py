@@ -11,6 +11,7 @@ from .maintenance import maintenance
 from .mentor import mentor
 from .monopolist import monopolist
 from .news_bias import news_bias
+from .newsvendor import newsvendor
 from .slow_learning import slow_learning
 from .trade import trade
 
@@ -26,6 +27,7 @@ __all__ = [
     "mentor",
     "monopolist",
     "news_bias",
+    "newsvendor",
     "slow_learning",
     "trade",
 ]
