@@ -22,6 +22,7 @@ from .acting import draw
 from .cloud import Learned
 from .inputs import Settings
 from .learner import Learner
+from .paths import true_law
 from .simulation import _FIELDS, Simulation
 
 
@@ -30,8 +31,8 @@ def _learning(learners: tuple[Learner, ...], p: Params) -> list[Any]:
 
     def of(learner: Learner) -> Any:
         agent, z, key = learner.agent, jnp.full(learner.dim, 0.5), jax.random.key(0)
-        action = agent.action([jnp.zeros(side.domain.dim) for side in agent.everyone], p)
-        law = agent.given.law("truth", action, p=p)
+        strategies = [jnp.zeros(side.domain.dim) for side in agent.everyone]
+        action, law = true_law(agent, strategies, agent.draw_signals(key, p), p)
         outcome = draw(law, jnp.zeros(distributions.example(law).size), lambda: key)
         return (
             learner.log_prior(z, p),
