@@ -1,6 +1,6 @@
 """The columns that a model's data may have, and which of them it has."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +9,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from ..numerics import distributions
 from ..numerics.control import Care, care
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
+from ..numerics.stages import seen_example
 from ..output.cells import entries, named_leaves
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
@@ -40,6 +40,9 @@ class Shaped(NamedTuple):
         is_whole = [x.dtype != float for x in self.leaves for _ in range(x.size)]
         return [name for name, chosen in zip(self.names, is_whole, strict=True) if chosen]
 
+    def read(self, cells: Mapping[str, Array]) -> PyTree:
+        return self.build(jnp.stack([cells[name] for name in self.names]))
+
     def build(self, row: Float[Array, " entry"]) -> PyTree:
         parts = jnp.split(row, np.cumsum([x.size for x in self.leaves])[:-1])
         return self.tree.unflatten(x.reshape(y.shape).astype(y.dtype) for x, y in zip(parts, self.leaves, strict=True))
@@ -64,7 +67,7 @@ def seats_of(problem: Problem, p: Params) -> tuple[Seat, ...]:
             return [
                 (
                     agent.actions.point(u, p),
-                    agent.given.truth and distributions.example(agent.given.law("truth", agent.action(us, p), p=p)),
+                    agent.given.truth and seen_example(agent.given.law("truth", agent.action(us, p), p=p)),
                 )
                 for agent, u in zip(problem.agents, us, strict=True)
             ]
@@ -72,7 +75,7 @@ def seats_of(problem: Problem, p: Params) -> tuple[Seat, ...]:
     seats = []
     for agent, (action, outcome) in zip(problem.agents, jax.eval_shape(examples, dict(p)), strict=True):
         tag = f"[{agent.seat}]" * problem.is_game
-        seen = None if outcome is None else Shaped.of(f"outcome{tag}", outcome)
+        seen = Shaped.of(f"outcome{tag}", outcome) if jax.tree.leaves(outcome) else None
         seats.append(Seat(Shaped.of(f"action{tag}", action), seen, agent.actions.domain.is_finite))
     return tuple(seats)
 

@@ -5,30 +5,31 @@ With atoms a_j and weights w_j, a row with a recorded action r and an outcome y 
     sum over j of  w_j * K(r | a_j) * truth(y | a_j),
 
 where K is 1 or 0 for Finite actions, and a normal density for continuous ones. What is not recorded has a factor of 1.
-In a game the sum is over profiles, with a factor for each player. The equilibrium comes as its Taylor expansion of
-order two, so the chain rule is exact and no row costs a solve.
+If the noise is in the play and not in the record, y follows r. In a game the sum is over profiles, with a factor for
+each player. The equilibrium comes as its Taylor expansion of order two, so the chain rule is exact and no row costs a
+solve.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float
 
 from ..numerics import distributions
 from ..numerics.ascent import Scalar
 from ..numerics.control import Care, care
-from ..numerics.divergence import log_joint
+from ..numerics.distributions import Law, log_joint
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..statics.labels import Entry, scattered
-from .columns import Seat
+from .columns import Seat, Shaped
 
 # Stands for a logarithm of 0, so that a sum still counts the impossible rows and a search can reduce their number.
 IMPOSSIBLE = -1e100
@@ -62,6 +63,7 @@ class Layout:
     size: int  # Of the model's estimated entries. The noise follows them.
     covariates: tuple[Entry, ...]
     noise: tuple[tuple[str, int], ...]
+    is_played: bool  # Whether the outcome follows the recorded action, noise and all.
 
 
 def _at(expansion: Array, step: Array) -> Array:
@@ -75,7 +77,14 @@ def _log_weight(expansion: Array, step: Array) -> Scalar:
     return jnp.log(expansion[0]) + (jnp.log(_at(expansion / expansion[0], step)) if len(expansion) > 1 else 0)
 
 
-def _log_truth(law: Any, y: Any) -> Scalar:
+def truths(problem: Problem, layout: Layout, points: list[Any], p: Params) -> Iterator[tuple[Shaped, Law]]:
+    """Each outcome that the data has, with its law after these actions."""
+    for agent, seat in zip(problem.agents, layout.seats, strict=True):
+        if seat.outcome and seat.outcome.names[0] in layout.columns:
+            yield seat.outcome, agent.given.law("truth", tuple(points) if problem.is_game else points[0], p=p)
+
+
+def _log_truth(law: Law, y: Any) -> Scalar:
     allowed = distributions.is_valid(law) & (not isinstance(y, jax.Array) or jnp.all(law.support(y)))
     return jnp.where(allowed, log_joint(distributions.unwrap(law), y), -jnp.inf)
 
@@ -95,13 +104,10 @@ def _log_likelihood(
             if play.atoms is None:
                 points.append(agent.actions.point(place[None].astype(float), p))
                 continue
-            points.append(seat.action.build(atom := _at(play.atoms[place], move)))
-            for name, mean in zip(seat.action.names, atom, strict=True):
-                total += log_joint(dist.Normal(mean, noise[name]), cells[name]) if name in cells else 0
-        for agent, seat in zip(problem.agents, layout.seats, strict=True):
-            if seat.outcome and seat.outcome.names[0] in cells:
-                law = agent.given.law("truth", tuple(points) if problem.is_game else points[0], p=p)
-                total += _log_truth(law, seat.outcome.build(jnp.stack([cells[name] for name in seat.outcome.names])))
+            atom = dict(zip(seat.action.names, _at(play.atoms[place], move), strict=True))
+            total += sum(log_joint(dist.Normal(atom[name], noise[name]), cells[name]) for name in atom if name in cells)
+            points.append(seat.action.read(atom | cells if layout.is_played else atom))
+        total += sum(_log_truth(law, outcome.read(cells)) for outcome, law in truths(problem, layout, points, p))
         # An infinite density, as at a pole, would be a false maximum.
         return jnp.where(jnp.isfinite(total), total, -jnp.inf)
 
@@ -122,7 +128,7 @@ def _log_likelihood(
 
 def log_likelihoods(problem: Problem, layout: Layout, setting: Care, given: Any, block: Block) -> Float[Array, " row"]:
     def one(row: Array) -> Scalar:
-        return _log_likelihood(problem, layout, given, block, row, np.zeros(len(block.estimates)))  # type: ignore
+        return _log_likelihood(problem, layout, given, block, row, jnp.zeros(len(block.estimates)))
 
     with care(setting):
         return jnp.fmax(jax.vmap(one)(block.rows), IMPOSSIBLE)
@@ -139,4 +145,11 @@ def derivatives(
 
     with care(setting):
         hessians, scores = jax.vmap(one)(block.rows)
-    return scores, (block.counts[:, None, None] * hessians).sum(0)
+    # A term whose expansion is NaN has been taken for impossible, and its derivative for 0.
+    spoiled = jnp.where(jnp.array([_lacks_derivatives(play) for play in block.plays]).any(), jnp.nan, 0)
+    return scores + spoiled, (block.counts[:, None, None] * hessians).sum(0) + spoiled
+
+
+def _lacks_derivatives(play: Play) -> Array:
+    numbers = jnp.hstack([x.reshape(len(x), -1) for x in play if x is not None])
+    return ((play.weights[:, 0] > 0) & ~jnp.isfinite(numbers).all(1)).any()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..statics.labels import gathered, names_of, read_ranges, scattered
 from . import columns
+from .atoms import require_fixed_atoms
 from .density import Layout
 from .inference import Fit, Judge
 from .likelihood import Likelihood, Values
@@ -35,6 +36,7 @@ def estimate(
     *,
     equilibrium: Rule = None,
     noise: Any = None,
+    noise_in: Literal["record", "play"] = "record",
     by: str | None = None,
     market: str | None = None,
     cluster: str | None = None,
@@ -53,8 +55,9 @@ def estimate(
         params: Values of other parameters, and a start for these.
         equilibrium: Which is played: "best" (fitting), "stable", "lowest", "highest", or the one at which a function
             `f(equilibrium, p)` is highest or true. It may be left out if there is only one at the estimate.
-        noise: For continuous actions, the standard deviation of the normal error with which they are recorded, or
-            (low, high) to estimate it, or a dict of these by column. The outcome follows the action that was played.
+        noise: For continuous actions, the standard deviation of normal noise around the equilibrium, or (low, high)
+            to estimate it, or a dict of these by column.
+        noise_in: With "record" the outcome follows the equilibrium's action, and with "play" the recorded one.
         by: A column whose values tell data sets apart. Each is fitted alone, and all in one batch.
         market: A column within whose values one equilibrium is played.
         cluster: A column within whose values rows may be correlated.
@@ -68,13 +71,15 @@ def estimate(
     labelling = _checked_options(model, seats, len(low), level, starts, by=by, market=market, cluster=cluster)
     table = read_table(data, {*(own := columns.observable(seats)), *columns.settable(model)}, labelling, decimal)
     seen, varied = columns.observed(problem, seats, table.numbers), [name for name in table.numbers if name not in own]
-    errors = read_noise(noise, [x for seat in seats if not seat.is_finite for x in seat.action.names if x in seen])
-    layout = Layout(seats, seen, entries, len(low), columns.covariates(model, varied, entries, params), errors.places)
+    errors = read_noise(noise, noise_in, [x for s in seats if not s.is_finite for x in s.action.names if x in seen])
+    set_by_rows = columns.covariates(model, varied, entries, params)
+    layout = Layout(seats, seen, entries, len(low), set_by_rows, errors.places, errors.is_played)
 
     box = Box(*np.hstack([[low, high], errors.bounds.T]))
     points = screen(box, np.concatenate([gathered(p, entries), np.sqrt(errors.bounds.prod(1))]), int(starts))
     covariates = np.reshape([table.numbers[name] for name in varied], (len(varied), len(table.rows))).T
     rows = coded_rows(problem, layout, table, p, covariates, points[1:3, : len(low)])
+    require_fixed_atoms(problem, layout, p, np.hstack([points[:, : len(low)], covariates[[0] * len(points)]]))
     sample = arrange(table, rows, covariates, by, market, cluster)
     if (most := np.diff(sample.markets).max()) * len(low) ** 2 > _MOST_DERIVATIVES:
         raise ModelError(

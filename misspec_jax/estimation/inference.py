@@ -9,7 +9,7 @@ from jaxtyping import Float
 from ..equilibrium.status import Stability, Status
 from ..numerics.control import take
 from ..output.cells import show
-from .likelihood import Height, Likelihood, Values, is_possible, joined, sums
+from .likelihood import SLIP, Height, Likelihood, Values, is_possible, joined, sums
 from .newton import Box, Peak, has_derivatives
 from .sample import Index, groups
 from .sandwich import Matrix, Precision, sandwich
@@ -105,6 +105,9 @@ class Judge(NamedTuple):
             self._fit(i, take(peaks, i), take(played, slice(*starts[i : i + 2])), meats[i], int(clusters[i]))
             for i in range(len(x))
         ]
+        for fit, slip in zip(fits, likelihood.slips(x), strict=True):
+            if slip > SLIP:
+                fit.findings.append(("unsettled", f"An integral in `truth` moves the log likelihood by {slip:.2g}."))
         return [fit._replace(asides=aside) for fit, aside in zip(self._probed(fits), asides, strict=True)]
 
     def _fit(self, number: int, ends: Peak, played: Played, meat: Matrix, clusters: int) -> Fit:

@@ -5,6 +5,7 @@ Each market is solved once. Its rows are scored at every equilibrium that the ru
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..numerics.control import take
+from ..numerics.control import Care, take
 from ..numerics.devices import Tiled
+from ..numerics.structure import marks
 from .density import IMPOSSIBLE, Block, Layout, derivatives, log_likelihoods
 from .sample import Index, Sample, groups, members
 from .selection import Solved, Solver
@@ -21,6 +23,7 @@ from .selection import Solved, Solver
 Values = Float[np.ndarray, "trial estimated"]
 Matrices = Float[np.ndarray, "trial estimated estimated"]
 
+SLIP = 1e-4  # An error of integration in the log likelihood that is far too small to matter.
 _ROWS_A_TILE = 2**13
 _NUMBERS_AT_ONCE = 2**23
 
@@ -76,11 +79,12 @@ class Likelihood:
     def __init__(self, layout: Layout, sample: Sample, solver: Solver, known_noise: np.ndarray):
         self.layout, self.sample, self.solver = layout, sample, solver
         self._given = dict(solver.p), known_noise
+        self.level, self._is_approximate = solver.plan.level, False  # Of the integrals in a row's likelihood.
         self.statuses = [Counter[int]() for _ in sample.labels]  # For each data set, of the worst market of each trial.
 
     def _tiles(self, f: Callable[..., Any], x: Values, at: Markets, items: Index, slots: Index) -> Iterator[Any]:
         """`f` on these markets' blocks, at these equilibria: each block's place in `items`, number and result."""
-        sample, problem, setting = self.sample, self.solver.problem, self.solver.plan.care
+        sample, problem, setting = self.sample, self.solver.problem, Care(self.level, audit=False)
         places, blocks = members(sample.blocks, at.market[items])
         plays = at.solved.plays if f is derivatives else jax.tree.map(lambda x: x[..., :1], at.solved.plays)
 
@@ -95,9 +99,11 @@ class Likelihood:
         key = (f, self.layout, setting, *(x.shape for x in jax.tree.leaves((self._given, gather(np.zeros(1, int))))))
         if key not in problem.compiled:
             size = _ROWS_A_TILE // sample.rows.shape[1] // (1 + x.shape[1] ** 2 // 16 * (f is derivatives))
-            each = jax.vmap(partial(f, problem, self.layout, setting), (None, 0))
-            problem.compiled[key] = Tiled(each, lambda size: (self._given, gather(np.zeros(size, int))), max(size, 1))
-        program = problem.compiled[key]
+            each = jax.jit(jax.vmap(partial(f, problem, self.layout, setting), (None, 0)))
+            program = Tiled(each, lambda size: (self._given, gather(np.zeros(size, int))), max(size, 1))
+            traced = jax.make_jaxpr(each)(self._given, gather(np.zeros(program.size, int)))
+            problem.compiled[key] = program, "approximate" in marks(traced)
+        program, self._is_approximate = problem.compiled[key]
 
         def one(call: Callable[..., Any], start: int) -> tuple[Index, Index, Any]:
             part = np.arange(start, min(start + program.size, len(blocks)))
@@ -140,6 +146,14 @@ class Likelihood:
 
     def height(self, sets: Index, x: Values) -> Height:
         return joined([self.markets(sets[part], x[part]).height for part in self.batches(sets, x.shape[1])])
+
+    def slips(self, x: Values) -> Float[np.ndarray, " set"]:
+        """How much a finer rule of integration changes the log likelihood of each data set."""
+        if not self._is_approximate:
+            return np.zeros(len(x))
+        finer, sets = copy(self), np.arange(len(x))
+        finer.level += 1
+        return np.abs(finer.height(sets, x).value - self.height(sets, x).value)
 
     def shape(self, sets: Index, x: Values) -> Shape:
         return joined([self._shape(sets[part], x[part]) for part in self.batches(sets, x.shape[1])])

@@ -99,7 +99,8 @@ def climb(evaluate: Callable[[Index, Values], Shape], sets: Index, start: Values
         fold[at[~taken]] = (there.height.equilibria != here.height.equilibria)[~taken]
         good, poor = taken & (gained > 0.6 * promised), ~taken | (gained < 0.2 * promised)
         radius[at] = np.where(good, np.maximum(radius[at], 3 * length), np.where(poor, length / 4, radius[at]))
-        # Closer to a fold than this, equilibria cannot be told apart.
-        stuck = ~taken & ((promised < np.minimum(1e-5, 1e-3 * left)) | ((length < 1e-8) & (promised < 1e-3 * left)))
+        # Much closer to a fold than this, equilibria cannot be told apart.
+        short, damped = length < 1e-8, promised < 1e-3 * left
+        stuck = ~taken & ((damped & (short | (promised < 1e-5))) | (short & fold[at]))
         converged[at], going[at] = close, ~close & ~stuck & (radius[at] > 0)
     return Peak(x, shape, converged, fold)

@@ -1,4 +1,4 @@
-"""The normal error with which a continuous action is recorded. Without one, the action has no density."""
+"""The normal noise in a continuous action, which without any has no density."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +15,13 @@ class Noise(NamedTuple):
     bounds: Float[np.ndarray, "estimated 2"]
     known: Float[np.ndarray, " known"]
     places: tuple[tuple[str, int], ...]  # For each column, its place among the estimated and then the known ones.
+    is_played: bool
 
 
-def read_noise(given: Any, columns: Sequence[str]) -> Noise:
+def read_noise(given: Any, where: Any, columns: Sequence[str]) -> Noise:
     """For all `columns` or for each, a standard deviation or the (low, high) within which to estimate it."""
+    if where not in ("record", "play"):
+        raise ModelError(f"`noise_in` must be 'record' or 'play', not {where!r}.")
     if not columns and given is not None:
         raise ModelError("`noise` is for continuous actions, and the data has none. For Finite ones, use `choice`.")
     each = dict(given) if isinstance(given, Mapping) else {} if given is None else {"action": given}
@@ -28,7 +31,7 @@ def read_noise(given: Any, columns: Sequence[str]) -> Noise:
     for column in (column for column in columns if owners[column] not in each):
         raise ModelError(
             f"The column {column!r} is a continuous action, to which an equilibrium gives no density. Give `noise`: "
-            "the standard deviation of the error in a recorded action, or (low, high) to estimate it."
+            "the standard deviation of the recorded action around it, or (low, high) to estimate it."
         )
     values = {name: _read(value) for name, value in each.items()}
     estimated, known = ([name for name, x in values.items() if x.ndim == ndim] for ndim in (1, 0))
@@ -37,6 +40,7 @@ def read_noise(given: Any, columns: Sequence[str]) -> Noise:
         np.reshape([values[name] for name in estimated], (-1, 2)),
         np.array([values[name] for name in known]),
         tuple((column, [*estimated, *known].index(owner)) for column, owner in owners.items()),
+        where == "play",
     )
 
 

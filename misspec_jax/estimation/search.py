@@ -6,7 +6,8 @@ from jaxtyping import Float
 
 from ..numerics.control import take
 from ..numerics.domain import Domain
-from .likelihood import Likelihood, Values
+from ..numerics.quadrature import FINEST
+from .likelihood import SLIP, Likelihood, Values
 from .newton import Box, Peak, climb
 
 _POINTS_A_START = 8
@@ -50,7 +51,15 @@ def _evolve(likelihood: Likelihood, owner: int, population: Values, box: Box) ->
 
 
 def search(likelihood: Likelihood, points: Values, box: Box, starts: int) -> Peak:
-    """Where the climbs ended, along the axes (data set, start), the highest first."""
+    """Where the climbs ended, along the axes (data set, start), the highest first. Integrals are refined as needed."""
+    while True:
+        peaks = _search(likelihood, points, box, starts)
+        if likelihood.level + 1 >= FINEST or likelihood.slips(peaks.x[:, 0]).max() <= SLIP:
+            return peaks
+        likelihood.level += 1
+
+
+def _search(likelihood: Likelihood, points: Values, box: Box, starts: int) -> Peak:
     sets = np.arange(count := len(likelihood.sample.labels))
     # In this order a batch holds few points, whose equilibria the data sets share.
     values = likelihood.height(np.tile(sets, len(points)), points.repeat(count, 0)).value.reshape(-1, count).T

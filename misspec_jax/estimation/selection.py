@@ -31,7 +31,7 @@ from .density import Play
 
 Rule = str | Callable[..., Any] | None
 RULES = ("best", "stable", "lowest", "highest")
-_TILE = 64
+_TILE = 32
 _TIE = 1e-9
 
 
