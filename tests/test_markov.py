@@ -66,21 +66,22 @@ def test_logit_counts_on_future_shocks():
 
 def machine(chances, price):
     """The rewards and transitions of `maintenance`."""
-    keep = np.diag(1 - chances) + np.eye(4)[[1, 2, 3, 3]] * chances[:, None]
-    return np.column_stack([-np.arange(4.0), -price * np.ones(4)]), np.stack([keep, np.tile(keep[0], (4, 1))], 1)
+    keep = np.diag(1 - chances) + np.eye(4)[[1, 2, 3, 0]] * chances[:, None]
+    return np.column_stack([-np.arange(4.0) - [0, 0, 0, 12] * chances, -price * np.ones(4)]), np.stack(
+        [keep, np.tile(keep[0], (4, 1))], 1
+    )
 
 
 def assert_maintains(weights, belief, price):
-    true, (rewards, moves) = 0.2 + 0.25 * np.arange(4), machine(np.full(4, belief), price)
+    true, (rewards, moves) = 0.2 + 0.2 * np.arange(4), machine(np.full(4, belief), price)
     values = action_values(rewards, moves, 0.9)
     assert_close((weights * values).sum(1), values.max(1))
     time = long_run(machine(true, price)[1], weights)[:, None] * weights
-    time[3, 0] = 0  # At the last state there is nothing to learn.
     assert_close(belief, (time[:, 0] @ true + time[:, 1].sum() * true[0]) / time.sum())
 
 
 def test_sweep_over_an_mdp():
-    data = mj.sweep(maintenance, grid={"price": np.linspace(1.1, 9, 24)})
+    data = mj.sweep(maintenance, grid={"price": np.linspace(1.1, 14, 24)})
     assert data.weights.dims == ("price", "equilibrium", "state", "atom") and not data.status.any()
     assert (data["count"] % 2 == 1).all() and len(np.unique(data.action.round(6))) > 2
     for point in (data.isel(price=k) for k in range(24)):
@@ -90,7 +91,7 @@ def test_sweep_over_an_mdp():
 
 @pytest.mark.slow
 def test_trace_over_an_mdp():
-    diagram = mj.trace(maintenance, "price", (1.1, 9))
+    diagram = mj.trace(maintenance, "price", (1.1, 14))
     assert diagram.status == mj.Status.OK and diagram.events
     for event in diagram.events:
         assert_maintains(np.asarray(event.equilibrium.weights), float(event.equilibrium.belief), event.value)
