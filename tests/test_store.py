@@ -19,6 +19,11 @@ from zarr.storage import LocalStore
 
 import misspec_jax as mj
 from misspec_jax.batch import pieces
+from misspec_jax.batch.fields import Fields
+from misspec_jax.equilibrium.many import search
+from misspec_jax.equilibrium.many.crew import Crew
+from misspec_jax.equilibrium.many.points import read_points
+from misspec_jax.equilibrium.plan import BRISK, FINE
 from misspec_jax.learning import simulate as simulating
 from misspec_jax.storage import store as storing
 
@@ -75,8 +80,25 @@ def test_a_stored_sweep_is_the_local_one_and_is_not_solved_twice(expected, finis
     assert_same(mj.sweep(build(), grid=GRID, store=str(finished)), expected)
     xr.testing.assert_identical(xr.open_zarr(finished), expected)
     assert not searches and contents(finished) == before
+
+
+def test_the_format_is_the_one_in_the_manual(finished):
+    """Stores that users hold must stay readable: a change here needs a new format number, and a reader for this one."""
     manifest = json.loads((finished / "misspec.json").read_text())
-    assert manifest["format"] == 1 and manifest["inputs"]["parameters"] == {"cost": "0.4"}
+    assert {"misspec-jax", "jax", "zarr", "python"} < manifest.pop("versions")[0].keys()
+    assert len(manifest.pop("fingerprint")) == 64 and manifest.pop("files")["3"]["action"] == 3
+    assert manifest == {
+        "kind": "sweep",
+        "format": 1,
+        "inputs": {
+            "axes": {"dims": ["feedback", "base"], "index": None},
+            "swept values": {"feedback": "[0.0, 0.1, 0.2, 0.8]", "base": str(GRID["base"].tolist())},
+            "parameters": {"cost": "0.4"},
+            "options": {"derivatives": [], "branches": None},
+        },
+        "chunks": [1, 5],
+        "finished": True,
+    }
 
 
 def test_only_a_large_result_stays_on_disk(expected, finished, path, monkeypatch):
@@ -121,9 +143,10 @@ def test_a_full_disk_leaves_no_half_block(expected, path, monkeypatch, key, rows
 
 def test_a_lost_file_is_made_again(expected, finished, path, monkeypatch):
     (shutil.copytree(finished, path) / "action/c/3/0/2").unlink()
+    (path / "count/c/0/0").write_bytes(b"")
     searches = spy(monkeypatch, pieces, "_search")
     assert_same(mj.sweep(model, grid=GRID, store=path), expected)
-    assert len(searches) == 1
+    assert len(searches) == 2
 
 
 @pytest.mark.parametrize(
@@ -198,6 +221,7 @@ def test_names_that_would_share_a_folder_are_refused(path):
         mj.sweep(clashing, grid={"base": [0.1], "Base": [0.1]}, store=path)
 
 
+@pytest.mark.slow
 def test_earlier_blocks_are_padded_for_a_later_mixture(path):
     def plants(theta, a, p):
         return a * (theta - 1) - p["bump"] * (a - 0.5) ** 2 * (a - 2) ** 2 - (1 - p["bump"]) * a**2
@@ -207,6 +231,21 @@ def test_earlier_blocks_are_padded_for_a_later_mixture(path):
     local = mj.sweep(mixing, points=points)
     assert local.sizes["atom"] == 2 and (local.weights[0, 0] == [1, 0]).all()
     assert_same(mj.sweep(mixing, points=points, store=path), local)
+
+
+@pytest.mark.slow
+def test_blocks_start_from_the_search_with_which_a_local_sweep_ends(monkeypatch):
+    """The first search is brisk, unless a fine one finds more at the pilot's points."""
+    effort, points = mj.models.effort(), {"ability": np.linspace(0.5, 1, 17_000)}
+    where = read_points(effort.params, None, points, None)
+    fixed = {name: x for name, x in effort.params.items() if name not in points}
+    crew = Crew(effort, pieces.Job(fixed, Fields(()), where.size))
+    for extra, wanted in ((0, BRISK), (1, FINE)):
+        monkeypatch.setattr(search, "_fine_counts", lambda _, __, index, n=1 + extra: np.full(len(index), n))
+        searches = spy(monkeypatch, search, "search_from")
+        mj.sweep(effort, points=points)
+        local = searches[-1][1]
+        assert pieces.Pieces(effort.problem, crew, where).first == local and local[1] == wanted
 
 
 learner = mj.Model(
@@ -270,15 +309,14 @@ def test_a_simulated_game_is_stored(path):
 @pytest.mark.slow
 def test_a_killed_writer_holds_its_lock_no_longer_and_loses_one_block(expected, path, monkeypatch):
     code = """
-import sys, stored_cases, misspec_jax as mj
-from misspec_jax.storage.arrays import Arrays
-write = Arrays.write
-def stalling(self, number, name, values):
-    if (number, name) == (2, "regret"):
+import sys, pathlib, stored_cases, misspec_jax as mj
+rename = pathlib.Path.replace
+def stalling(source, target):
+    if target == pathlib.Path(sys.argv[1], "regret/c/2/0/0").resolve():
         print(flush=True)
         sys.stdin.read()
-    return write(self, number, name, values)
-Arrays.write = stalling
+    return rename(source, target)
+pathlib.Path.replace = stalling
 mj.sweep(stored_cases.build(), grid=stored_cases.GRID, store=sys.argv[1])
 """
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -1,6 +1,7 @@
 """A sweep in blocks, for a store or a cluster. Every block starts from the search that a whole sweep would."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import jax
@@ -56,19 +57,20 @@ class Pieces:
         least = min(tile * together, -(-points.size // (4 * crew.size)))
         self.blocks = blocks or Blocks.cut(points.shape, least, weight, crew.size)
 
-    def search(self, done: set[int], progress: bool) -> Iterator[tuple[int, Tile]]:
-        """The number and the results of each block that is not yet done."""
-        blocks, numbers = self.blocks, [k for k in range(len(self.blocks)) if k not in done]
+    def search(self, numbers: Sequence[int], progress: bool) -> Generator[tuple[int, Tile], None, None]:
+        """The number and the results of each of these blocks. The others count as done."""
+        blocks = self.blocks
         tasks = ((self.points.within(blocks.region(k)), self.first) for k in numbers)
         with progress_bar(self.points.size, progress) as advance:
-            advance(sum(len(blocks.span(k)) for k in done))
+            advance(self.points.size - sum(len(blocks.span(k)) for k in numbers))
             for place, tile in self.crew.map(_search, tasks):
                 yield numbers[place], tile
                 advance(len(blocks.span(numbers[place])))
 
     def collect(self, progress: bool) -> Collector:
         collected = Collector(self.points.size)
-        for number, tile in self.search(set(), progress):
-            collected.reserve(tile)
-            collected.write(np.asarray(self.blocks.span(number)), tile)
+        with closing(self.search(range(len(self.blocks)), progress)) as tiles:
+            for number, tile in tiles:
+                collected.reserve(tile)
+                collected.write(np.asarray(self.blocks.span(number)), tile)
         return collected

@@ -1,6 +1,7 @@
 """A sweep that writes its blocks to a store."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 import xarray as xr
@@ -42,12 +43,12 @@ def stored_sweep(
         if branches:  # Labels pass from line to line, so no block is final before all are.
             data = in_memory()
             blocks = store.blocks or Blocks.cut(points.shape, _LEAST, 1 + data.nbytes // points.size)
-            results = ((k, store.part(data, blocks, k)) for k in set(range(len(blocks))) - store.whole())
-        else:
-            pieces = Pieces(problem, crew, points, store.blocks)
-            blocks, tiles = pieces.blocks, pieces.search(store.whole(), progress)
+            store.fill(blocks, labels, ((k, store.part(data, blocks, k)) for k in store.missing(blocks)))
+            return
+        blocks = (pieces := Pieces(problem, crew, points, store.blocks)).blocks
+        with closing(pieces.search(store.missing(blocks), progress)) as tiles:
             results = ((k, to_dataset(problem, points.within(blocks.region(k)), p, wrt, *tile)) for k, tile in tiles)
-        store.fill(blocks, labels, results)
+            store.fill(blocks, labels, results)
 
     inputs = describe_inputs(points, p, derivatives=list(wrt), branches=branches)
     with open_store(path, Manifest("sweep", fingerprint(problem, p), inputs), points.shape) as store:

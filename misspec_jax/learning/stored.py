@@ -105,8 +105,8 @@ def stored_simulation(
     with open_store(path, Manifest("simulation", mark, inputs), shape) as store:
         if not store.is_finished:
             width = 8 + 2 * sum(domain.dim + domain.levels[0] for domain in problem.domains)
-            blocks, done = store.blocks or Blocks.cut(shape, together, 8 * width * len(times)), store.whole()
-            store.fill(blocks, labels, (block(blocks, k) for k in range(len(blocks)) if k not in done))
+            blocks = store.blocks or Blocks.cut(shape, together, 8 * width * len(times))
+            store.fill(blocks, labels, (block(blocks, k) for k in store.missing(blocks)))
             store.finish()
         data = store.read()
         fields = _fields(data, len(problem.agents), problem.is_game)

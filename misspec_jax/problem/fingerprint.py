@@ -54,6 +54,7 @@ def fingerprint(problem: Problem, p: Params, more: Callable[[Params], Any] = lam
             if (now := values()) != problem.compiled[fingerprint]:
                 raise ModelError(
                     "A variable or array that the model's functions read has changed since the model was built, and "
-                    "compiled code may hold either value. Build the model again, or put the value in `params`."
+                    "compiled code may hold either value. Put the value in `params`, or call jax.clear_caches() and "
+                    "build the model again."
                 )
             return text_digest(form, now, digest(slopes, points, shapes), digest(more, shapes))

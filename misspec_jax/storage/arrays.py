@@ -11,18 +11,20 @@ import numpy as np
 import xarray as xr
 import zarr
 from zarr.codecs import ZstdCodec
+from zarr.storage import LocalStore, StorePath
 
 from ..numerics.errors import ModelError
 from .blocks import Blocks
 from .manifest import DRAFT, LOCK, MANIFEST
 
 UNFINISHED = -1  # In the arrays of integers. The others hold NaN.
+_ASIDE = "misspec.partial"
 _SLOTS = "equilibrium"  # The one labelled axis that grows.
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Zarr warns that gathered metadata, and our two files, are no part of its standard."""
+    """Zarr warns that gathered metadata, and our own files, are no part of its standard."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is|Object at .* is not recognized")
         yield
@@ -30,7 +32,7 @@ def _quietly() -> Iterator[None]:
 
 def require_file_names(names: list[str]) -> None:
     """Each variable is a folder, also on systems that take K for k."""
-    taken = {x: x for x in ("zarr.json", MANIFEST, DRAFT, LOCK)}
+    taken = {x: x for x in ("zarr.json", MANIFEST, DRAFT, LOCK, _ASIDE)}
     for name in names:
         if not name.strip(".") or name.startswith("__") or {"/", "\\"} & set(name):
             raise ModelError(f"{name!r} cannot name a folder of the store. Rename that parameter or part.")
@@ -44,9 +46,14 @@ def _erase(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def count_files(folder: Path, name: str, place: tuple[int, ...]) -> int:
-    path = folder.joinpath(name, "c", *map(str, place))
-    return path.is_file() + sum(x.name.isdigit() and x.is_file() for x in path.rglob("*"))
+def _block_path(folder: Path, name: str, place: tuple[int, ...]) -> Path:
+    return folder.joinpath(name, "c", *map(str, place))
+
+
+def block_files(folder: Path, name: str, place: tuple[int, ...]) -> list[Path]:
+    """Without any that a power cut has left empty."""
+    path = _block_path(folder, name, place)
+    return [x for x in (path, *path.rglob("*")) if x.name.isdigit() and x.is_file() and x.stat().st_size]
 
 
 def read(folder: Path) -> xr.Dataset:
@@ -112,12 +119,23 @@ class Arrays:
                 zarr.consolidate_metadata(self._group.store)
             self._published = True
 
-    def write(self, number: int, name: str, values: np.ndarray) -> int:
-        """It returns how many files the block has in this array."""
-        array = self._arrays[name].with_config({"write_empty_chunks": True})  # A missing file is then a lost one.
-        array[(*self.blocks.region(number), *map(slice, values.shape[self._rank :]))] = values
-        return count_files(self.folder, name, self.blocks.place(number))
+    def write(self, number: int, variables: Mapping[str, np.ndarray]) -> dict[str, int]:
+        """Write a block aside, then rename its files into place, `status` last. It counts each array's files."""
+        aside, place = self.folder / _ASIDE, self.blocks.place(number)
+        _erase(aside)
+        for name, values in variables.items():
+            copy = zarr.Array.from_dict(StorePath(LocalStore(aside), name), self._arrays[name].metadata.to_dict())
+            at = (*self.blocks.region(number), *map(slice, values.shape[self._rank :]))
+            copy.with_config({"write_empty_chunks": True})[at] = values  # A missing file is then a lost one.
+        names = sorted(variables, key=lambda name: (name == "status", variables[name].dtype.kind != "f"))
+        moves = {x: self.folder / x.relative_to(aside) for name in names for x in block_files(aside, name, place)}
+        for target in moves.values():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        for source, target in moves.items():
+            source.replace(target)
+        _erase(aside)
+        return {name: len(block_files(self.folder, name, place)) for name in names}
 
     def erase(self, number: int, names: list[str]) -> None:
         for name in sorted(names, key=lambda name: name != "status"):
-            _erase(self.folder.joinpath(name, "c", *map(str, self.blocks.place(number))))
+            _erase(_block_path(self.folder, name, self.blocks.place(number)))

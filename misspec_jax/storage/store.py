@@ -1,7 +1,7 @@
 """A folder that takes the results of one call block by block, and lets the same call go on where it stopped.
 
-Every file is written under another name and then renamed. A block's `status` is written after its other variables, and
-the manifest after that. So whenever the writer dies, a point with a status has all of its results.
+Every file is written under another name and then renamed. A block's `status` is renamed after its other variables, and
+the manifest is saved after that. So whenever the writer dies, a point with a status has all of its results.
 """
 
 import os
@@ -36,23 +36,28 @@ class Store:
     def blocks(self) -> Blocks | None:
         return Blocks(self.shape, tuple(self.manifest.chunks)) if self.manifest.chunks else None
 
-    def whole(self) -> set[int]:
+    def _whole(self) -> set[int]:
         """The finished blocks, but for those that have lost a file since."""
         if (blocks := self.blocks) is None:
             return set()
         return {
             int(number)
             for number, files in self.manifest.files.items()
-            if all(arrays.count_files(self.folder, name, blocks.place(int(number))) >= n for name, n in files.items())
+            if all(
+                len(arrays.block_files(self.folder, name, blocks.place(int(number)))) >= n for name, n in files.items()
+            )
         }
+
+    def missing(self, blocks: Blocks) -> list[int]:
+        return sorted(set(range(len(blocks))) - self._whole())
 
     @property
     def is_finished(self) -> bool:
-        return self.manifest.finished and len(self.whole()) == len(self.manifest.files)
+        return self.manifest.finished and len(self._whole()) == len(self.manifest.files)
 
     def _begin(self, blocks: Blocks, labels: xr.Dataset, first: xr.Dataset) -> arrays.Arrays:
         """Clear away what an earlier writer left half done."""
-        names, whole = [str(name) for name in first.data_vars], self.whole()
+        names, whole = [str(name) for name in first.data_vars], self._whole()
         arrays.require_file_names([*names, *map(str, labels.variables)])
         self.manifest.chunks, self.manifest.finished = list(blocks.chunks), False
         self.manifest.files = {number: x for number, x in self.manifest.files.items() if int(number) in whole}
@@ -67,8 +72,7 @@ class Store:
     def _put(self, opened: arrays.Arrays, number: int, data: xr.Dataset) -> None:
         variables = {str(name): x.variable for name, x in data.data_vars.items()}
         opened.make_room(variables)
-        in_order = sorted(variables, key=lambda name: (name == "status", variables[name].dtype.kind != "f"))
-        files = {name: opened.write(number, name, variables[name].values) for name in in_order}
+        files = opened.write(number, {name: x.values for name, x in variables.items()})
         self.manifest.files[str(number)] = self.manifest.files.get(str(number), {}) | files
         self.manifest.save(self.folder)
 
@@ -79,21 +83,13 @@ class Store:
 
         `labels` gives the coordinates of the whole from the first block.
         """
-
-        def put(opened: arrays.Arrays, number: int, data: xr.Dataset) -> None:
-            try:
-                self._put(opened, number, data)
-            except OSError:
-                opened.erase(number, [str(name) for name in data.data_vars])
-                raise
-
         opened, writing = None, list[Future[None]]()
         with ThreadPoolExecutor(1) as pool:
             for number, data in results:
                 opened = opened or self._begin(blocks, labels(data), data)
                 if writing:
                     writing.pop().result()
-                writing.append(pool.submit(put, opened, number, data))
+                writing.append(pool.submit(self._put, opened, number, data))
             if writing:
                 writing.pop().result()
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
@@ -55,6 +54,13 @@ def _tile(problem: Problem, plan: Plan, report: Report, fixed: Params, effort: A
     return report.tile(problem, found, each(partial(report.measure, problem, plan.care), found))
 
 
+def _load_xarray() -> None:
+    """A second's work or two, which the compiler leaves Python free for. Its first array loads the rest of it."""
+    import xarray as xr
+
+    xr.Variable((), 0)
+
+
 class Runner(NamedTuple):
     problem: Problem
     points: Points
@@ -73,12 +79,11 @@ class Runner(NamedTuple):
 
         if key not in self.problem.compiled:
             with ThreadPoolExecutor(1) as pool:
-                # A second's work that the compiler leaves Python free for.
                 self.problem.compiled[key] = Tiled(
                     partial(_tile, self.problem, plan, self.report),
                     example,
                     size,
-                    meanwhile=lambda: pool.submit(import_module, "xarray"),
+                    meanwhile=lambda: pool.submit(_load_xarray),
                 )
         return self.problem.compiled[key]
 
