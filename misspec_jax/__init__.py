@@ -36,6 +36,7 @@ from .numerics.errors import ModelError
 from .numerics.expectation import expect
 from .numerics.spaces import Box, Finite, Interval, PositiveDefinite, Product, Simplex, Space
 from .numerics.stages import Hidden, Stages
+from .problem.causal.build import causal_model
 from .problem.choice import Logit, Shocks, Trembles
 from .problem.game import Game
 from .problem.model import Model, Player
@@ -94,6 +95,7 @@ __all__ = [
     "belief_stability",
     "bounds",
     "calibrate",
+    "causal_model",
     "check",
     "compare",
     "estimate",

@@ -2,6 +2,7 @@
 
 from .assessment import assessment
 from .coin import coin
+from .dieter import dieter
 from .effort import effort
 from .effort_game import effort_game
 from .monopolist import monopolist
@@ -13,6 +14,7 @@ from .trade import trade
 __all__ = [
     "assessment",
     "coin",
+    "dieter",
     "effort",
     "effort_game",
     "monopolist",
