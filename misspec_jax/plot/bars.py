@@ -64,7 +64,18 @@ def statics(
     for j, (k, own, colour, hatch) in enumerate(zip(places, values[:, rows], cycle(SERIES), _HATCHES, strict=False)):
         y, exists = np.arange(len(rows)) - 0.4 + (j + 0.5) * thickness, np.isfinite(own)
         name = f"equilibrium {k}, {Stability(int(table.equilibria[k].stability)).name.lower()}"
-        ax.barh(y[exists], own[exists], thickness, color=colour, hatch=hatch, edgecolor="white", lw=0, label=name)
+        if len(values) == 1:
+            note(ax, f"At {name}.")
+        ax.barh(
+            y[exists],
+            own[exists],
+            thickness,
+            color=colour,
+            hatch=hatch,
+            edgecolor="white",
+            lw=0,
+            label=name * (len(values) > 1),
+        )
         if not exists.all():
             ax.plot(np.zeros((~exists).sum()), y[~exists], label="does not exist", **CROSS)
     ax.axvline(0, color=INK, linewidth=0.8)
@@ -77,4 +88,4 @@ def statics(
     if len(values) < len(places):
         note(ax, f"The first {len(values)} of {count} equilibria are shown.")
     note_status(ax, table.status)
-    return legend(ax)
+    return legend(ax, beside=True)

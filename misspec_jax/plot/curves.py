@@ -53,14 +53,15 @@ def sample(f: Function, stepwise: bool = False) -> Samples:
     height, size = (np.ptp(heights), np.abs(heights).max()) if len(heights) else (0, 0)
     least, narrow = max(_VISIBLE * height * (not stepwise), 1e-7 * size), 1.5 * 0.5**_HALVINGS / _CELLS
     cells = np.arange(_CELLS)
-    for _ in range(_PASSES):
+    for again in range(_PASSES):
         low, high, added = known[cells], known[cells + 1], [known]
         for depth in range(_HALVINGS):
             keep = _change(low, high) > least
-            if not len(low := low[keep]) * len(high := high[keep]):
+            low, high = low[keep], high[keep]
+            if not len(low):
                 break
             middle = rows((low[:, 0] + high[:, 0]) / 2)
-            added += [middle[low[:, 3] == high[:, 3]]] * (depth < _KEPT and len(cells) == _CELLS)
+            added += [middle[low[:, 3] == high[:, 3]]] * (depth < _KEPT and not again)
             left = (_change(low, middle) >= _change(middle, high))[:, None]
             low, high = np.where(left, low, middle), np.where(left, middle, high)
         ends = np.vstack([low, high])[np.tile(_change(low, high) > least, 2)]
@@ -68,13 +69,13 @@ def sample(f: Function, stepwise: bool = False) -> Samples:
         ends = ends[~(np.abs(ends[:, 2]) > size + height)] if not stepwise else ends
         known = np.vstack([*added, ends])
         known = known[np.unique(known[:, 0], return_index=True)[1]]
-        beside = np.isin(known[:, 0], ends[:, 0])
-        cells = np.flatnonzero((beside[:-1] | beside[1:]) & (np.diff(known[:, 0]) > narrow))
+        beside = np.isin(np.floor(known[:-1, 0] * _CELLS), np.floor(ends[:, 0] * _CELLS))
+        cells = np.flatnonzero(beside & (np.diff(known[:, 0]) > narrow))
 
-    # Two optima tie at a jump, which the gap already shows.
+    # Two optima tie at a jump, and a climb may stall exactly on a kink. A point like these is left as a gap.
     t, sound = known[:, 0], np.concatenate([[-np.inf], known[known[:, 3] == Fault.NONE, 0], [np.inf]])
     after = np.searchsorted(sound, t)
-    known[(known[:, 3] == Fault.TIED) & (sound[after] - sound[after - 1] < 1e-6), 3] = Fault.NONE
+    known[(known[:, 3] != Fault.INFINITE) & (sound[after] - sound[after - 1] < 1e-6), 3] = Fault.NONE
     jumps = (_change(known[:-1], known[1:]) > least) & (stepwise | (np.diff(t) <= narrow))
     _, x, y, fault = np.insert(known, np.flatnonzero(jumps) + 1, [np.nan, np.nan, np.nan, Fault.NONE], 0).T
     return Samples(x, y, fault.astype(int))
