@@ -121,7 +121,7 @@ def _checked_options(model: Solvable, seats: Any, size: int, level: Any, starts:
 
 def _require_solvable(solver: Solver, typical: Values) -> None:
     """If the solver fails all over the box, an eager solve says why."""
-    if (solver(typical).status >= Status.INTEGRATION).all():
+    if all((solver(part).status >= Status.INTEGRATION).all() for part in (typical[:8], typical)):
         solve_now(solver.problem, scattered(solver.p, solver.entries, typical[0]))
 
 

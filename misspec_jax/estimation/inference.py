@@ -9,7 +9,7 @@ from jaxtyping import Float
 from ..equilibrium.status import Stability, Status
 from ..numerics.control import take
 from ..output.cells import show
-from .likelihood import SLIP, Height, Likelihood, Values, is_possible, joined, sums
+from .likelihood import SLIP, Height, Likelihood, Shape, Values, is_possible, joined, sums
 from .newton import Box, Peak, has_derivatives
 from .sample import Index, groups
 from .sandwich import Matrix, Precision, sandwich
@@ -113,7 +113,7 @@ class Judge(NamedTuple):
     def _fit(self, number: int, ends: Peak, played: Played, meat: Matrix, clusters: int) -> Fit:
         from scipy.special import stdtrit
 
-        (x, shape, converged, fold), size = take(ends, 0), len(self.names)
+        (x, shape, converged), size = take(ends, 0), len(self.names)
         value, precision, findings = float(shape.height.value), Precision.unknown(size), []
         if not is_possible(value):
             findings = [("impossible", self._why_impossible(number, x, played))]
@@ -123,7 +123,7 @@ class Judge(NamedTuple):
                 ("continuum", "The fitted equilibrium may lie in a continuum, of which few points are tried.")
             )
         elif not converged:
-            findings.append(_why_stuck(bool(fold), bool(has_derivatives(shape))))
+            findings.append(self._why_stuck(number, x, shape))
         else:
             meat = shape.spread if self.likelihood.sample.clusters is None else meat
             precision = sandwich(x, shape, meat * clusters / max(clusters - 1, 1), self.box)
@@ -158,6 +158,14 @@ class Judge(NamedTuple):
             f"the fewest rows have likelihood 0, and the first is {self.table.place(rows[0])}. Its outcome is outside "
             "the support of `truth`, or its action is never played, which Logit or Trembles as `choice` would mend."
         )
+
+    def _why_stuck(self, number: int, x: np.ndarray, shape: Shape) -> Finding:
+        steps = np.diag(1e-6 * self.box.width)
+        around = self.likelihood.height(np.full(2 * len(x), number), np.clip([*x + steps, *x - steps], *self.box))
+        if (around.equilibria != shape.height.equilibria).any():
+            return "fold", "The fit improves up to a fold, where the equilibria change, so there are no errors."
+        cause = "on a kink or a jump" if has_derivatives(shape) else "where there are no derivatives"
+        return "kink", f"The search ended {cause}, so there are no errors."
 
     def _with_rivals(self, fit: Fit, ends: Peak) -> Fit:
         """Identification is also a global matter: another climb may have ended as high, somewhere else."""
@@ -218,13 +226,6 @@ class Judge(NamedTuple):
 def _unidentified(fit: Fit, chosen: np.ndarray) -> Fit:
     remarks = np.where(chosen, "not identified", fit.remarks).tolist()
     return fit._replace(precision=fit.precision.without(chosen), remarks=remarks)
-
-
-def _why_stuck(fold: bool, smooth: bool) -> Finding:
-    if fold:
-        return "fold", "The fit improves up to a fold, where the equilibrium ends, so there are no errors."
-    cause = "on a kink or a jump of the likelihood" if smooth else "where the likelihood has no derivative"
-    return "kink", f"The search ended {cause}, so there are no errors."
 
 
 def _passed_over(statuses: Mapping[int, int]) -> list[str]:

@@ -40,7 +40,6 @@ class Peak(NamedTuple):
     x: Values
     shape: Shape
     converged: Bool[np.ndarray, " trial"]
-    fold: Bool[np.ndarray, " trial"]  # Whether the last step that failed changed the number of equilibria.
 
 
 def has_derivatives(shape: Shape) -> Bool[np.ndarray, " trial"]:
@@ -80,7 +79,7 @@ def _step(shape: Shape, box: Box, held: np.ndarray, radius: np.ndarray) -> tuple
 def climb(evaluate: Callable[[Index, Values], Shape], sets: Index, start: Values, box: Box) -> Peak:
     """`evaluate` gets all the climbs that are still under way."""
     x, shape, radius = start.copy(), evaluate(sets, start), np.full(len(sets), 0.1)
-    converged, fold, going = *np.zeros((2, len(sets)), bool), has_derivatives(shape)
+    converged, going = np.zeros(len(sets), bool), has_derivatives(shape)
     for _ in range(_MOST_STEPS):
         if not (at := np.flatnonzero(going)).size:
             break
@@ -96,11 +95,10 @@ def climb(evaluate: Callable[[Index, Values], Shape], sets: Index, start: Values
         taken = has_derivatives(there) & (gained > np.where(close, -1e-10, 1e-4 * promised))
         for old, new in zip(jax.tree.leaves((x, shape)), jax.tree.leaves((trial, there)), strict=True):
             old[at[taken]] = new[taken]
-        fold[at[~taken]] = (there.height.equilibria != here.height.equilibria)[~taken]
         good, poor = taken & (gained > 0.6 * promised), ~taken | (gained < 0.2 * promised)
         radius[at] = np.where(good, np.maximum(radius[at], 3 * length), np.where(poor, length / 4, radius[at]))
         # Much closer to a fold than this, equilibria cannot be told apart.
-        short, damped = length < 1e-8, promised < 1e-3 * left
-        stuck = ~taken & ((damped & (short | (promised < 1e-5))) | (short & fold[at]))
+        short, damped, folds = length < 1e-8, promised < 1e-3 * left, there.height.equilibria != here.height.equilibria
+        stuck = ~taken & ((damped & (short | (promised < 1e-5))) | (short & folds))
         converged[at], going[at] = close, ~close & ~stuck & (radius[at] > 0)
-    return Peak(x, shape, converged, fold)
+    return Peak(x, shape, converged)

@@ -1,5 +1,7 @@
 """The global search: a quasi-random screen of the box, climbs from its peaks, and evolution where climbing fails."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +13,8 @@ from .likelihood import SLIP, Likelihood, Values
 from .newton import Box, Peak, climb
 
 _POINTS_A_START = 8
-_GENERATIONS = 300
+_GENERATIONS, _PATIENCE = 300, 20
+_SLIGHT = 1e-2  # In the log likelihood. To gain less, evolution would crowd onto a fold, where each solve is slow.
 
 
 def screen(box: Box, own: Float[np.ndarray, " estimated"], starts: int) -> Values:
@@ -40,12 +43,15 @@ def _evolve(likelihood: Likelihood, owner: int, population: Values, box: Box) ->
     def losses(x: np.ndarray) -> np.ndarray:
         return -likelihood.height(np.full(x.shape[1], owner), np.clip(x.T, *box)).value
 
-    def has_collapsed(intermediate_result: dict[str, np.ndarray]) -> bool:
-        return bool((np.ptp(intermediate_result["population"], axis=0) < 1e-6 * box.width).all())
+    def is_done(intermediate_result: dict[str, Any]) -> bool:
+        bests.append(float(intermediate_result["fun"]))
+        stalled = len(bests) > _PATIENCE and bests[-1 - _PATIENCE] - bests[-1] <= _SLIGHT + 1e-12 * abs(bests[-1])
+        return stalled or bool((np.ptp(intermediate_result["population"], axis=0) < 1e-6 * box.width).all())
 
-    settings: dict = dict(tol=0, atol=1e-4, recombination=0.9, polish=False, vectorized=True, updating="deferred")
+    bests: list[float] = []
+    settings: Any = dict(tol=1e-12, atol=_SLIGHT, recombination=0.9, polish=False, vectorized=True, updating="deferred")
     found = differential_evolution(
-        losses, np.transpose(box), init=population, maxiter=_GENERATIONS, callback=has_collapsed, rng=0, **settings
+        losses, np.transpose(box), init=population, maxiter=_GENERATIONS, callback=is_done, rng=0, **settings
     )
     return np.clip(found.x, *box)
 
