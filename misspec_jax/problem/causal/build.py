@@ -5,32 +5,27 @@ takes each action, the tables are those that such habits produce, and the best f
 keeps its limit from fully mixed strategies, and the search is over a few frequencies however large the graph.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array
 
-from ...numerics import distributions
 from ...numerics.ascent import Scalar
-from ...numerics.distributions import log, weigh
+from ...numerics.distributions import Law, log, weigh
 from ...numerics.errors import ModelError
 from ...numerics.spaces import Params, Space
-from ...numerics.stages import Stages
 from ...numerics.structure import sealed
-from ..choice import Trembles, read_choice
+from ..choice import read_choice
 from ..model import Model
-from ..parameters import Lookup, convert, still
+from ..parameters import convert, still
 from ..primitives import blame
 from .beliefs import Fits, habits
-from .factorisation import Habits, Joint, fitted, forecast
-from .graph import read_graph
-
-MOST_ACTIONS = 12
+from .factorisation import Habits, Joint, forecast
+from .world import World, cells
 
 
 class _Thought(dict[str, Array]):
@@ -41,43 +36,64 @@ class _Thought(dict[str, Array]):
         )
 
 
-def _cells(shape: Sequence[int]) -> np.ndarray:
-    return np.indices(shape).reshape(len(shape), math.prod(shape))
+@sealed
+def _mean(chances: Array, values: Array) -> Scalar:
+    return weigh(chances.ravel(), values).sum()
 
 
-def _sizes(outcome: Any, variables: Any) -> dict[str, int]:
-    """The number of values of each variable."""
-    if not isinstance(outcome, Stages):
-        names = [variables] if isinstance(variables, str) else list(variables or ())
-        if isinstance(outcome, dist.Distribution) or not names or len({*names}) != len(names):
-            raise ModelError(
-                "it must return Stages, or an array of probabilities whose axes `variables` names once each."
-            )
-        if len(shape := jnp.asarray(outcome, float).shape) != len(names) or 0 in shape:
-            raise ModelError(f"its array needs an axis for each of `variables`, {names}, but has shape {shape}.")
-        return dict(zip(names, shape, strict=True))
-    tables = {name: distributions.table(outcome.given(name, {})) for name in outcome.parts}
-    for name in (name for name, x in tables.items() if x is None or x.ndim > 1 or outcome.parts[name].hidden):
-        raise ModelError(
-            f"part {name!r} must be one Bernoulli or Categorical, and not Hidden. To hide it, leave it out of `graph`."
+@sealed
+def _misfit(true: Joint, believed: Joint, signals: Array, own: Habits, cause: tuple[Array, Array]) -> Scalar:
+    s, a = cause
+    misfit = (weigh(true[s, a], log(true[s, a])) - weigh(true[s, a], log(believed[s, a]))).sum() + log(signals[s])
+    # This term makes her actual habits the only best fit, even where the tables do not reveal them.
+    return misfit - log(own.actions[a] * own.signals[a, s] / signals[s])
+
+
+class _Primitives:
+    """The fields of her `Model`. Each takes the signal, if there is one, and then `p`.
+
+    An outcome is the place of the signal, the action and the variables in the joint table, as she explains them all.
+    """
+
+    def __init__(self, world: World, fits: Fits, payoff: Callable[..., Any]):
+        self.world, self.fits, self.payoff = world, fits, payoff
+        self._forecast = sealed(partial(forecast, graph=world.graph.parents))
+
+    def _cause(self, a: Any, *rest: Any) -> tuple[Array, Array]:
+        return jnp.asarray(rest[0] if self.world.informed else 0), self.world.actions.coordinates(a, rest[-1])[
+            0
+        ].astype(int)
+
+    def _expected(self, chances: Joint, a: Any, *rest: Any) -> Scalar:
+        names, shape, _ = self.world.graph
+
+        def at(cell: Array) -> Array:
+            with blame("payoff", self.world.informed):
+                y = _Thought(zip(names[2:], cell, strict=True))
+                if (value := jnp.asarray(self.payoff(a, *rest[:-1], y, rest[-1]), float)).shape:
+                    raise ModelError(f"it must return one number, but returned shape {value.shape}.")
+            return value
+
+        return _mean(chances[self._cause(a, *rest)], jax.vmap(at, 1)(cells(shape[2:])))
+
+    def truth(self, a: Any, *rest: Any) -> Law:
+        known, cause = self.world.known(rest[-1]), self._cause(a, *rest)
+        return dist.Categorical(jnp.zeros_like(known).at[cause].set(known[cause]).ravel())
+
+    def perceived(self, theta: Any, a: Any, *rest: Any) -> Law:
+        return dist.Categorical(self.fits.joint(theta, rest[-1]).ravel())
+
+    def utility(self, theta: Any, a: Any, *rest: Any) -> Scalar:
+        return self._expected(self._forecast(self.world.known(rest[-1]), habits(theta)), a, *rest)
+
+    def true_utility(self, a: Any, *rest: Any) -> Scalar:
+        return self._expected(self.world.known(rest[-1]), a, *rest)
+
+    def divergence(self, theta: Any, a: Any, *rest: Any) -> Scalar:
+        world, p = self.world, rest[-1]
+        return _misfit(
+            world.known(p), self.fits.joint(theta, p), world.signals(p), habits(theta), self._cause(a, *rest)
         )
-    return {name: len(table) for name, table in tables.items() if table is not None}
-
-
-def _table(outcome: Any, sizes: Mapping[str, int]) -> Array:
-    if not isinstance(outcome, Stages):
-        return jnp.asarray(outcome, float)
-
-    def chance(cell: Array) -> Scalar:
-        y, value = dict(zip(sizes, cell, strict=True)), jnp.ones(())
-        for name in sizes:
-            law: Any = outcome.given(name, y)
-            own = jnp.asarray(distributions.table(law))[y[name]]
-            value = weigh(value, own + jnp.where(distributions.is_valid(law), 0, jnp.nan))
-        return value
-
-    shape = tuple(sizes.values())
-    return jax.vmap(chance, 1)(_cells(shape)).reshape(shape)
 
 
 def causal_model(
@@ -87,6 +103,7 @@ def causal_model(
     payoff: Callable[..., Any],
     actions: Space,
     variables: Sequence[str] | None = None,
+    signal: Any = None,
     params: Mapping[str, Any] | None = None,
     choice: Any = None,
 ) -> Model:
@@ -98,67 +115,22 @@ def causal_model(
         payoff: `(a, y, p)` to a number, where `y` is a dict of the graph's variables.
         actions: A Finite space.
         variables: The names of the axes of `truth`, if it is an array.
+        signal: The finite distribution of a variable that she sees before she acts, which `graph` calls "signal".
+            `truth` and `payoff` then take `s` after `a`.
         params, choice: As for `Model`.
     """
-    defaults = Lookup({name: jnp.asarray(x) for name, x in still(convert(params)).items()})
-    with blame("actions"):
-        domain = actions.domain(defaults) if isinstance(actions, Space) else None
-        if domain is None or not domain.is_finite or not 2 <= (count := domain.levels[0]) <= MOST_ACTIONS:
-            raise ModelError(f"a causal model needs Finite actions, from 2 to {MOST_ACTIONS} of them.")
-    sizes: dict[str, int] = {}
-    with blame("truth"):
-        jax.eval_shape(
-            lambda u, p: sizes.update(_sizes(truth(actions.point(u, p), Lookup(p)), variables)),
-            np.zeros(1),
-            dict(defaults),
-        )
-    drawn, rule = read_graph(graph, sizes, None, count), read_choice(choice)
-    ignored = tuple(2 + k for k, name in enumerate(sizes) if name not in drawn.names)
-
-    @jax.jit
-    def whole(p: Params) -> Joint:
-        with blame("truth"):
-            return jax.vmap(lambda u: _table(truth(actions.point(u, p), Lookup(p)), sizes))(domain.grid(0))[None]
-
-    def known(p: Params) -> Joint:
-        return sealed(lambda x: jnp.where(x < 0, 0, x).sum(ignored))(whole(dict(p)))
-
-    def trembles(p: Params) -> Any:
-        return (rule.floor(count, p) > 0).all() if isinstance(rule, Trembles) else rule.full_support
-
-    def cause(a: Any, p: Params) -> tuple[Any, Array]:
-        return 0, actions.coordinates(a, p)[0].astype(int)
-
-    def expected(chances: Joint, a: Any, p: Params) -> Scalar:
-        def at(cell: Array) -> Array:
-            with blame("payoff"):
-                value = jnp.asarray(payoff(a, _Thought(zip(drawn.names[2:], cell, strict=True)), p), float)
-                if value.shape:
-                    raise ModelError(f"it must return one number, but returned shape {value.shape}.")
-            return value
-
-        return sealed(weigh)(chances[cause(a, p)].ravel(), jax.vmap(at, 1)(_cells(drawn.shape[2:]))).sum()
-
-    def of_belief(f: Callable[[Joint, Habits, Any], Joint], theta: Any, p: Params) -> Joint:
-        return sealed(lambda *x: f(*x, drawn.parents))(known(p), habits(theta))
-
-    def divergence(theta: Any, a: Any, p: Params) -> Scalar:
-        @sealed
-        def of(true: Array, believed: Array, own: Habits, at: tuple[Any, Array]) -> Scalar:
-            # The last term makes her actual habits the only best fit, even where the tables do not reveal them.
-            return (weigh(true, log(true)) - weigh(true, log(believed))).sum() - log(own.actions[at[1]])
-
-        at = cause(a, p)
-        return of(known(p)[at], of_belief(fitted, theta, p)[at], habits(theta), at)
-
+    defaults = {name: jnp.asarray(x) for name, x in still(convert(params)).items()}
+    world = World(truth, variables, graph, actions, signal, defaults)
+    own = _Primitives(world, fits := Fits(world, read_choice(choice)), payoff)
     return Model(
-        truth=lambda a, p: dist.Categorical(jnp.zeros(drawn.shape).at[cause(a, p)].set(known(p)[cause(a, p)]).ravel()),
-        perceived=lambda theta, a, p: dist.Categorical(of_belief(fitted, theta, p).ravel()),
-        utility=lambda theta, a, p: expected(of_belief(forecast, theta, p), a, p),
-        true_utility=lambda a, p: expected(known(p), a, p),
-        divergence=divergence,
+        truth=own.truth,
+        perceived=own.perceived,
+        utility=own.utility,
+        true_utility=own.true_utility,
+        divergence=own.divergence,
         actions=actions,
-        beliefs=Fits(drawn, whole, known, trembles),
+        beliefs=fits,
+        signal=signal,
         params=params or {},
         choice=choice,
     )

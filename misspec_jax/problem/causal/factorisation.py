@@ -79,11 +79,6 @@ def tables(truth: Joint, habits: Habits, graph: Parents) -> list[Array]:
     return [x - lax.stop_gradient(jnp.where(x < 1e6 * _TREMBLE, x, 0)) for x in each]
 
 
-def fitted(truth: Joint, habits: Habits, graph: Parents) -> Joint:
-    """p_R of all variables together."""
-    return jnp.asarray(math.prod(tables(truth, habits, graph)))
-
-
 def forecast(truth: Joint, habits: Habits, graph: Parents) -> Joint:
     """p_R(others | signal, action). The chance of the cause itself cancels, so it may be 0."""
     joint = jnp.asarray(
@@ -96,7 +91,7 @@ def undefined(truth: Joint, graph: Parents) -> list[Bool[Array, "..."]]:
     """For each variable, the rows that never occur, but to which the formula gives weight."""
     signals, actions = truth.shape[:2]
     even = Habits(jnp.full(actions, 1 / actions), jnp.full((actions, signals), 1 / signals))
-    joint = fitted(truth, even, graph)
+    joint = jnp.asarray(math.prod(tables(truth, even, graph)))
     return [~rows(truth, k, {*parents}).occurs & (_total(joint, {*parents}) > 0) for k, parents in enumerate(graph)]
 
 
