@@ -15,6 +15,7 @@ from ..numerics.control import Care, care
 from ..numerics.errors import ModelError
 from ..numerics.quadrature import rule
 from ..numerics.spaces import Params
+from ..numerics.stages import Stages
 from ..problem.choosers import Problem
 from .inputs import Settings
 from .learner import Learner
@@ -24,6 +25,8 @@ _MOST_POINTS, _MOST_STATES, _MOST_ENTRIES, _LEAST_STEPS = 6, 5000, 20_000_000, 8
 
 def _outcomes(law: Any) -> tuple[Array, Any]:
     """Nodes and weights for a smooth function of the outcome."""
+    if isinstance(law, Stages):
+        raise ModelError("A `discount` needs an outcome that is not Stages.")
     parts, assemble = distributions.factor(law)
     rules = [rule(part, lambda y: 1.0 * y, 0, max(3, int(20 ** (1 / len(parts)))))[:2] for part in parts]
     if math.prod(len(nodes) for nodes, _ in rules) > 10_000:

@@ -18,6 +18,7 @@ def newsvendor(**params: Any) -> Model:
         payoff=lambda a, y, p: p["price"] * y - p["cost"] * a,
         actions=Interval(lambda p: p["min_stock"], lambda p: p["max_stock"]),
         beliefs=Interval(lambda p: p["min_belief"], lambda p: p["max_belief"]),
+        single_peaked=True,
         params=with_defaults(
             params,
             price=3.0,

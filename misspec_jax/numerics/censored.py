@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
+from jax.scipy.special import ndtr
+from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 from numpyro.distributions import constraints
 
@@ -15,7 +17,7 @@ from . import distributions
 from .control import care, is_traced
 from .distributions import Law, Structured, is_a
 from .errors import ModelError
-from .quadrature import Rule, between, joined, rule
+from .quadrature import Rule, between, joined, locate, rule
 from .structure import sealed
 from .tails import log_tail
 
@@ -25,6 +27,20 @@ _REQUIREMENT = "The bounds of Censored must not be NaN or reversed, and those of
 
 def coincide(y: Array, end: Array) -> Bool[Array, "..."]:
     return (y == end) | (jnp.abs(y - end) < _ROUNDING * jnp.abs(end))
+
+
+def _capped_mean(law: Law, cap: Array) -> Array:
+    """The mean of min(x, cap)."""
+    c, below, above = locate(law, cap)
+    if is_a(law, dist.Exponential):
+        value = -jnp.expm1(-law.rate * c) / law.rate
+    elif is_a(law, dist.Normal):
+        z = (c - law.loc) / law.scale
+        value = law.loc * ndtr(z) + c * ndtr(-z) - law.scale * norm.pdf(z)
+    else:
+        z = (jnp.log(c) - law.loc) / law.scale
+        value = law.mean * ndtr(z - law.scale) + c * ndtr(-z)
+    return jnp.where(below, cap, jnp.where(above, law.mean, value))
 
 
 class Censored(Structured):
@@ -91,6 +107,19 @@ class Censored(Structured):
         if not self._counts:
             return constraints.real  # `log_prob` tests the bounds, and allows for their rounding.
         return constraints.integer_interval(*self.reach)
+
+    @property
+    def mean(self) -> Array:
+        if not is_a(self.law, dist.Normal | dist.LogNormal | dist.Exponential):
+            raise NotImplementedError  # Quadrature gives it.
+
+        @sealed
+        def of(law: Law, ends: dict[bool, Array]) -> Array:
+            capped = {upper: _capped_mean(law, x) for upper, x in ends.items()}
+            raised = jnp.where(ends[False] == -jnp.inf, 0, ends[False] - capped[False]) if False in ends else 0
+            return capped.get(True, law.mean) + raised
+
+        return of(self.law, self.ends)
 
     def log_atoms(self) -> Float[Array, " end"]:
         """The log probability of each of `ends`."""

@@ -95,9 +95,6 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
     law = distributions.unwrap(law)
     if isinstance(law, Stages):
         return over_stages(law, f, f, level)
-    if isinstance(law, Censored) and not distributions.is_discrete(law):
-        # Apart from the nodes, a fixed bound has no tangent to meet an infinite slope, such as a square root's at 0.
-        return over_censored(law, f, jnp.stack([f(end) for end in law.ends.values()], -1), level)
     if isinstance(law, dist.Delta):
         return (value := f(jnp.asarray(law.v, float))), jnp.abs(value)
     if distributions.table(law) is None or distributions.shape(law):
@@ -111,6 +108,9 @@ def _integrate(law: Law, f: Integrand, level: int) -> Any:
             )
         if order <= 2 and (known := distributions.moments(law, order)) is not None:
             return (value := _from_moments(f, *known)), jnp.abs(value)
+    if isinstance(law, Censored) and not distributions.is_discrete(law):
+        # Apart from the nodes, a fixed bound has no tangent to meet an infinite slope, such as a square root's at 0.
+        return over_censored(law, f, jnp.stack([f(end) for end in law.ends.values()], -1), level)
     if isinstance(law, distributions.MIXTURES) and not law.batch_shape:
         parts = jnp.array([_integrate(part, f, level) for part in distributions.components(law)])
         return weigh(law.mixing_distribution.probs, jnp.moveaxis(parts, 0, -1)).sum(-1)

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from . import distributions
+from .censored import Censored
 from .control import care
 from .distributions import Law, Structured, is_a, log_joint, log_sum
 from .errors import ModelError
@@ -91,7 +92,9 @@ def glance(law: Law, x: Array) -> Any:
     """Has the degree and the branches of the log density, without those of the guards in it."""
     if is_a(law, dist.Normal):
         return log_joint(law, x)
-    return opaque(law, x), [] if distributions.is_discrete(law) or is_a(law, Structured) else log_joint(law, x)
+    return opaque(law, x), [] if distributions.is_discrete(law) else log_joint(
+        law.law if is_a(law, Censored) else law, x
+    )
 
 
 def _likelihood(law: Law, x: Array) -> tuple[Array, Array]:
