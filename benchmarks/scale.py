@@ -85,11 +85,11 @@ def cluster():
     from timing import report, timed
     from workload import points
 
-    sweep = partial(ours.mj.sweep, ours.build(False, True), points=points(500_000), progress=False)
+    sweep = partial(ours.mj.sweep, ours.build(False, True), points=points(200_000), progress=False)
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         timings = timed({"in this process": sweep, "on two workers": partial(sweep, client=client)}, rounds=3)
     assert timings["in this process"][2].identical(timings["on two workers"][2])
-    report("500,000 points, with the global search", timings)
+    report("200,000 points, with the global search", timings)
 
 
 if __name__ == "__main__":

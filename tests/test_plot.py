@@ -291,6 +291,8 @@ def test_a_warning_stays_on_the_page_of_the_users_own_axes(grid, layout):
         (lambda data: plot.kl_profile(HUNT), "no `beliefs`"),
         (lambda data: plot.equilibria(data), "one axis, but this one has ability, returns"),
         (lambda data: plot.regimes(data.isel(returns=0)), "two axes"),
+        (lambda data: plot.regimes(data.isel(equilibrium=[0, 1])), "all its variables and equilibria"),
+        (lambda data: plot.regimes(data.where(data.stability == 1)), "all its variables and equilibria"),
         (lambda data: plot.regimes(data, ax=[]), "one matplotlib Axes"),
         (lambda data: plot.sign_map(data, "beleif"), "Did you mean 'belief'"),
         (lambda data: plot.sign_map(data, "belief[1]"), "no entry"),

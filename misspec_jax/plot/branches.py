@@ -86,8 +86,8 @@ def bifurcation(diagram: Trace, of: str | None = None, *, player: int = 0, ax: A
             _dots(ax, x, y, kinds[0])
             continue
         for kind, rows in _stretches(kinds) if np.ptp(x) > 1e-9 * width else [(_CONTINUUM, slice(None))]:
-            # The narrow band around a fold is drawn, but is too small to need a key.
-            slight = not kind and np.ptp(x[rows]) < 0.01 * width and not np.ptp(y[rows]) > 0.02 * height
+            # The narrow band around a fold, or a continuum seen end on, is too small to need a key.
+            slight = abs(kind) != 1 and np.ptp(x[rows]) < 0.01 * width and not np.ptp(y[rows]) > 0.02 * height
             (line,) = ax.plot(x[rows], y[rows], **_LINES[kind])
             line.set_label("_band" if slight else line.get_label())
     for kind in dict.fromkeys(event.kind for event in diagram.events):

@@ -13,6 +13,15 @@ from .canvas import note, require
 from .entries import Entry, read_index, whose
 
 
+def _is_whole(data: xr.Dataset) -> bool:
+    """A selection of the equilibria would pass for all of them."""
+    needed = {"status", "count", "stability", "isolated", "unique_belief", "component"}
+    if not needed <= set(data) or "equilibrium" not in data.dims or "equilibrium" in data.status.dims:
+        return False
+    size = data.sizes["equilibrium"]
+    return np.array_equal(data.equilibrium, range(size)) and not (data["count"] > size).any()
+
+
 class Swept(NamedTuple):
     data: xr.Dataset
     dims: tuple[str, ...]
@@ -23,7 +32,7 @@ class Swept(NamedTuple):
     def of(cls, data: Any, count: int, player: Any, first: str | None = None) -> "Swept":
         """`count` is the number of axes that the figure needs, and `first` the one to put in front."""
         require(data, xr.Dataset, "mj.sweep")
-        if not {"status", "count", "stability", "isolated", "component"} <= set(data) or "equilibrium" not in data.dims:
+        if not _is_whole(data):
             raise ModelError("This figure needs the Dataset of mj.sweep with all its variables and equilibria.")
         single = [dim for dim in data.status.dims if data.sizes[dim] == 1]
         data = data.squeeze(single[: max(data.status.ndim - count, 0)])
