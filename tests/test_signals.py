@@ -203,3 +203,22 @@ def test_bad_signal_models(changes, message):
 def test_verbs_without_signals_refuse_them(verb):
     with pytest.raises(mj.ModelError, match="not available"):
         verb(jobs)
+
+
+@pytest.mark.slow
+def test_two_signals_mix_at_once_and_cross():
+    """Two separate markets like `jobs`, of which the hard jobs are signals 2 and 3."""
+    model = mj.Model(
+        signal=np.full(4, 0.25),
+        truth=lambda a, s, p: dist.Normal(a * jnp.where(s < 2, 2, 0), 1.0),
+        perceived=lambda theta, a, s, p: dist.Normal(a * theta[s % 2], 1.0),
+        payoff=lambda a, s, y, p: y - a * jnp.array([0.5, 0.5, 1.5, p["hard"]])[s],
+        actions=mj.Finite([0, 1]),
+        beliefs=mj.Box([0.6, 0.6], 3),
+        params={"hard": 1.5},
+    )
+    assert_close(only(model).action, [1, 1, 1 / 3, 1 / 3])
+    assert_close(jax.jacfwd(lambda x: mj.solve(model, {"hard": x})[0].action)(1.5), [0, 0, 0, -2 / 1.5**2])
+    diagram = mj.trace(model, "hard", (1.2, 2.3))
+    assert len(diagram.branches) == 1 and diagram.status == mj.Status.OK
+    assert_close([x.value for x in diagram.events], [2.0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from ...equilibrium.plan import Plan
 from ...numerics.continuation import Foothold, Stop, Walk, land, walk
 from ...numerics.control import care
+from ...numerics.separable import chain, chances
 from ...problem.choosers import Problem
 from ...problem.mixtures import Mixture, replaced
 from .curve import UNUSED_YET, Chart, Line, Regime, System
@@ -30,7 +31,7 @@ _MOST_WALKS, _MOST_SWITCHES = 200, 32
 
 
 class Ending(NamedTuple):
-    kind: str  # "range", "fold", "corner", "support", "branch_point", or "stall" for a kink or a jump.
+    kind: str  # "range", "fold", "corner", "support", "branch_point", "chain", or "stall" for a kink or a jump.
     margins: tuple[int, ...] = ()  # Those that reach zero here.
     rivals: Any = None
     beyond: tuple[Place, Place] | None = None  # A place and tangent on the far side of a branch point.
@@ -161,8 +162,27 @@ class Tracer:
             return Ending("range")
         if not margins:
             return Ending("fold" if len(reached) else "stall", regime=regime)
+        if self._rechained(regime, done.end.place, margins) is not None:
+            return Ending("chain", margins, regime=regime)
         support = any(k > layout.size or weights[k] for k in margins)
         return Ending("support" if support else "corner", margins, done.end.details, regime=regime)
+
+    def _rechained(self, regime: Regime, place: Place, margins: tuple[int, ...]) -> tuple[Regime, Place] | None:
+        """The next chain, if only atoms of strategies run out of weight, and no action at any signal does."""
+        layout, position = self.chart.layout, self.chart.clipped(place[:-1] * regime.scale)
+        tables = {i: layout.weights[i] for i, domain in enumerate(self.problem.domains) if domain.is_table}
+        if not set(margins) <= set(np.flatnonzero(layout.mask(*tables.values()))):
+            return None
+        profile = list(self.chart.profile(regime.profile, position))
+        for i, part in tables.items():
+            domain, (atoms, weights) = self.problem.domains[i], profile[i]
+            gone = np.isin(np.arange(part.start, part.stop), margins)
+            beyond = chances(domain, atoms, np.where(gone, -1e-10, weights))
+            if (beyond < 0).any():
+                return None
+            profile[i] = Mixture(*map(np.asarray, chain(beyond, len(weights)))) if gone.any() else profile[i]
+        begun, place = self.begin(Rows(place[-1], tuple(profile)))
+        return begun._replace(held=regime.held), place
 
     def _cross(self, regime: Regime, place: Place, tangent: Place) -> tuple[Any, Any]:
         """The place and tangent at a branch point close by, and beyond it. Either may be None.
@@ -236,7 +256,8 @@ class Tracer:
                 yield from ((arc.regime, place + sign * _LEAP * turned, sign * turned) for sign in (1, -1))
         normal = np.random.default_rng(0).uniform(1, 2, len(place))
         subsets = (x for size in range(len(ending.margins), 0, -1) for x in combinations(ending.margins, size))
-        for switched in filter(None, (self._switched(arc, x) for x in islice(subsets, _MOST_SWITCHES))):
+        switch = partial(self._switched, arc) if ending.kind != "chain" else partial(self._rechained, arc.regime, place)
+        for switched in filter(None, (switch(x) for x in islice(subsets, _MOST_SWITCHES))):
             yield from ((*switched, sign * normal) for sign in (1, -1))
 
     def onward(self, arc: Arc) -> Iterator[Arc]:
@@ -276,4 +297,6 @@ class Tracer:
                 break
             arc = new
         reached = arc.last.kind == "range" and arc.places[-1, -1] > 0.5
-        return self.rows(arc.regime, arc.places[-1:]).take(0), "" if reached else arc.last.kind.replace("stall", "end")
+        return self.rows(arc.regime, arc.places[-1:]).take(0), "" if reached else arc.last.kind.replace(
+            "stall", "end"
+        ).replace("chain", "end")

@@ -9,7 +9,7 @@ from .network import Edge, Network
 from .rows import Rows
 
 _SAME_VALUE = 1e-7
-_KINDS = ("branch_point", "support", "corner", "fold", "stall", "range")  # Of several at one node, the first counts.
+_KINDS = ("branch_point", "support", "corner", "fold", "stall", "chain", "range")  # At one node, the first counts.
 
 Ends = list[tuple[Edge, int]]  # The edges at a node, each with its row there.
 
@@ -41,6 +41,8 @@ def _at_node(network: Network, node: int, ends: Ends) -> Happening | None:
     if len(ends) == 1:
         passing = {x.identity for x in network.edges if x is not edge and not network.uncovered(place, 3e-4, [x])[0]}
         return Happening("branch_point" if passing else "end", place, {node}, own | passing)
+    if name == "chain":  # The same strategies, mixed from other atoms.
+        return None
     if name != "stall":
         return Happening(name, place, {node}, own, arc)
     directions = [x.directions[r] for x, r in ends if x.directions is not None]
