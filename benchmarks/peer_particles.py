@@ -13,7 +13,10 @@ for name, (density, mean, _) in CASES.items():
         def logtarget(self, theta, density=density, dim=mean.size):
             return self.prior.logpdf(theta) + np.array([density(point) for point in theta["x"].reshape(-1, dim)])
 
-    prior = distributions.StructDist({"x": distributions.MvNormal(scale=3.0, cov=np.eye(mean.size))})
+    wide = (
+        distributions.MvNormal(scale=3.0, cov=np.eye(mean.size)) if mean.size > 1 else distributions.Normal(scale=3.0)
+    )
+    prior = distributions.StructDist({"x": wide})
     for _ in range(2):  # The first run compiles.
         np.random.seed(0)
         start, method = time.perf_counter(), smc_samplers.AdaptiveTempering(Bridge(base_dist=prior), len_chain=10)

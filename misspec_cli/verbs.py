@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any
 
 import misspec_jax as mj
-from misspec_jax.batch.tables import with_fixed
 from misspec_jax.exporting import describe
 from misspec_jax.output.cells import aligned, show
 from misspec_jax.output.data import strict_json
@@ -83,10 +82,6 @@ def sweep(grid: Words, points: str | None, decimal: str | None, derivatives: Wor
     if request.plot and axes > 2:
         raise mj.ModelError(f"--plot draws a grid of one or two axes, but this one has {axes}.")
     data = request.compute(mj.sweep, **where, derivatives=read_names(derivatives), store=store)
-    (swept,) = where.values()
-    data = with_fixed(
-        data, {name: x for name, x in {**request.model.params, **request.params}.items() if name not in swept}
-    )
     request.deliver(
         data, lambda: (mj.plot.regimes if axes == 2 else mj.plot.equilibria)(data), lambda: _excerpt(describe(data))
     )

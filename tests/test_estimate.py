@@ -155,7 +155,7 @@ class TestSeveralEquilibria:
     @pytest.mark.parametrize(("rule", "mean", "place"), [("best", 0.9, 1), ("best", 2.2, 2), ("highest", 2.2, 2)])
     def test_a_rule_picks_its_branch(self, rule, mean, place):
         fit = self.fit([mean], equilibrium=rule)
-        assert fit.converged and fit.markets.loc[0, ["count", "equilibrium"]].tolist() == [3, place]
+        assert fit.converged and fit.markets.loc[0, ["equilibria", "equilibrium"]].tolist() == [3, place]
         assert_close(fit.estimates["returns"], mean * (1 + mean) / (mean - 0.5))
 
     def test_a_corner_says_nothing_about_the_parameter(self):

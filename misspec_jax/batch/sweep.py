@@ -15,6 +15,8 @@ from .branches import branch_labels, read_branch_axis
 from .dataset import to_dataset
 from .fields import Fields
 from .pieces import Job, Pieces
+from .point_file import read_point_file
+from .tables import with_fixed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,7 +40,7 @@ def sweep(
 
     Args:
         grid: Values for each parameter, of which every combination is solved.
-        points: A dict of arrays of one length, or a data frame, with a row for each point.
+        points: A dict of arrays of one length, a data frame or the path of a CSV file, with a row for each point.
         params: Overrides for parameters that are not swept.
         derivatives: Parameters in which to differentiate. This adds `d_action` and `d_belief` along `wrt`.
         branches: An axis of the grid, or True for the first, along which to trace. This adds the labels `branch`.
@@ -47,6 +49,8 @@ def sweep(
         progress: Whether to show a bar on a terminal or in a notebook.
     """
     p = concrete_params(model, params, "sweep")
+    if isinstance(points, str | PathLike):
+        points = read_point_file(model, points)
     where = read_points(p, grid, points, params)
     wrt = (derivatives,) if isinstance(derivatives, str) else tuple(dict.fromkeys(derivatives))
     for name in wrt:
@@ -74,7 +78,8 @@ def sweep(
         return to_dataset(problem, where, p, wrt, collected.summary, fields)
 
     if store is None:
-        return in_memory()
+        return with_fixed(in_memory(), job.fixed)
     from .stored import stored_sweep
 
-    return stored_sweep(store, problem, crew, where, p, wrt, axis and axis.name, in_memory, progress)
+    data = stored_sweep(store, problem, crew, where, p, wrt, axis and axis.name, in_memory, progress)
+    return with_fixed(data, job.fixed)

@@ -12,12 +12,14 @@ from .status import Stability
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_ROWS = 12  # Of a strategy that is shown whole.
+
 
 def _mixture(atoms: Any, weights: Any) -> list[str]:
     if np.ndim(weights) == 2:  # A strategy.
         rows = [_mixture(jax.tree.map(lambda x, s=s: x[s], atoms), own) for s, own in enumerate(weights)]
         lines = [f"s = {s}: {line}" for s, row in enumerate(rows) for line in row]
-        return lines if len(rows) <= 12 else [*lines[:3], f"... {len(rows):,} in all"]
+        return lines if len(rows) <= _MOST_ROWS else [*lines[:3], f"... {len(rows):,} in all"]
     used = np.flatnonzero(np.asarray(weights) != 0)
     shown = [show(jax.tree.map(lambda x, i=i: x[i], atoms)) for i in used]
     return (

@@ -14,8 +14,10 @@ from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
 from ..numerics.stages import seen_example
 from ..output.cells import entries, named_leaves
+from ..problem.agent import Agent
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
+from ..problem.mixtures import pure
 from ..statics.labels import Entry, entry_names, read_entry
 
 _MOST_ENTRIES = 20_000  # More than a spreadsheet has columns.
@@ -58,30 +60,41 @@ class Seat(NamedTuple):
     action: Shaped
     outcome: Shaped | None  # None without `truth`.
     is_finite: bool
+    signal: str | None  # The column of a finite signal, or of the state.
+
+
+def some_parameters(agent: Agent, key: Array, p: Params) -> Params:
+    """With a signal and aggregates that may occur."""
+    strategies = [jnp.full(side.domain.dim, 0.5) * side.domain.continuous for side in agent.everyone]
+    plays = tuple(side.play(pure(u)) for side, u in zip(agent.everyone, strategies, strict=True))
+    return agent.encounter(strategies, agent.draw_signals(key, p), agent.world(agent.expectation(plays, p), p))[1]
 
 
 def seats_of(problem: Problem, p: Params) -> tuple[Seat, ...]:
     def examples(p: Params) -> list[tuple[Any, Any]]:
-        us = [jnp.zeros(agent.actions.domain.dim) for agent in problem.agents]
+        us = [jnp.zeros(agent.single.domain.dim) for agent in problem.agents]
         with care(Care(0, audit=False)):
+            ps = [some_parameters(agent, jax.random.key(0), p) for agent in problem.agents]
             return [
                 (
-                    agent.actions.point(u, p),
-                    agent.given.truth and seen_example(agent.given.law("truth", agent.action(us, p), p=p)),
+                    agent.single.point(u, p),
+                    agent.given.truth and seen_example(agent.given.law("truth", agent.action(us, p), p=own)),
                 )
-                for agent, u in zip(problem.agents, us, strict=True)
+                for agent, u, own in zip(problem.agents, us, ps, strict=True)
             ]
 
     seats = []
     for agent, (action, outcome) in zip(problem.agents, jax.eval_shape(examples, dict(p)), strict=True):
         tag = f"[{agent.seat}]" * problem.is_game
         seen = Shaped.of(f"outcome{tag}", outcome) if jax.tree.leaves(outcome) else None
-        seats.append(Seat(Shaped.of(f"action{tag}", action), seen, agent.actions.domain.is_finite))
+        signal = agent.axis and agent.axis + tag
+        seats.append(Seat(Shaped.of(f"action{tag}", action), seen, agent.single.domain.is_finite, signal))
     return tuple(seats)
 
 
 def observable(seats: Sequence[Seat]) -> list[str]:
-    return [name for seat in seats for part in (seat.action, seat.outcome) if part for name in part.names]
+    names = [name for seat in seats for part in (seat.action, seat.outcome) if part for name in part.names]
+    return names + [seat.signal for seat in seats if seat.signal]
 
 
 def settable(model: Solvable) -> list[str]:
@@ -99,10 +112,13 @@ def observed(problem: Problem, seats: Sequence[Seat], present: Collection[str]) 
         for part in (seat.action if seat.is_finite else None, seat.outcome):
             if part and 0 < len(absent := [x for x in part.names if x not in present]) < len(part.names):
                 raise ModelError(f"The data lacks the column {absent[0]!r}. Give all of {part.names}, or none.")
-        domain = agent.actions.domain
+        if agent.axis == "state" and seat.signal not in present:
+            raise ModelError("The data of an MDP needs the column 'state'. Its 'outcome' is the next state.")
+        domain = agent.single.domain
         if not seat.is_finite and not domain.continuous.all() and set(seat.action.names) & set(present):
             raise ModelError("estimate needs observed `actions` that are all Finite or all continuous.")
-    if not (names := tuple(name for name in observable(seats) if name in present)):
+    names = tuple(name for name in observable(seats) if name in present)
+    if not set(names) - {seat.signal for seat in seats}:
         raise ModelError(f"The data has no actions and no outcomes. Their columns are: {', '.join(observable(seats))}.")
     return names
 

@@ -24,7 +24,7 @@ class Played(NamedTuple):
     """The markets at the estimate."""
 
     rows: Float[np.ndarray, " market"]
-    count: Index  # Of equilibria.
+    equilibria: Index
     allowed: Index  # By the rule.
     equilibrium: Index  # The place in `solve` of the one that is fitted; -1 without any.
     stability: Float[np.ndarray, " market"]
@@ -56,7 +56,7 @@ def _examine(likelihood: Likelihood, sets: Index, x: Values) -> tuple[Played, np
     best = np.where(is_possible(fits[:, -1]), fits[:, -1], np.nan)
     played = Played(
         np.add.reduceat(sample.counts.sum(1), sample.blocks[:-1])[at.market],
-        solved.count[at.point],
+        solved.equilibria[at.point],
         solved.allowed[at.point].sum(1),
         np.where(solved.allowed[chosen], at.chosen, -1),
         solved.stability[chosen],
@@ -182,7 +182,7 @@ class Judge(NamedTuple):
             fit.findings.append(("ambiguous", f"{note}{self.describe(ends.x[rival])}."))
             return fit
         fit.findings.append(("unidentified", f"The likelihood is as high at {self.describe(ends.x[rival])}."))
-        return _unidentified(fit, tied.any(0))
+        return _unidentified(fit, np.asarray(tied.any(0)))
 
     def _doubts(self, played: Played) -> Iterator[Finding]:
         def where(chosen: np.ndarray) -> str:
@@ -208,7 +208,7 @@ class Judge(NamedTuple):
         expected = self._drop * share**2
         drop = np.array([fit.log_likelihood for fit in fits])[sets] - seen.value
         level = (drop < 0.05 * expected) & (expected > 1e-10)
-        changed = seen.equilibria != np.array([fit.played.count.sum() for fit in fits])[sets]
+        changed = seen.equilibria != np.array([fit.played.equilibria.sum() for fit in fits])[sets]
         broken = changed & (np.abs(drop - expected) > 0.5 * expected + _EQUAL) & (share == 1)
         for i in np.unique(sets[level | broken]):
             fit, (flat, near) = fits[i], (np.isin(range(x.shape[1]), which[(sets == i) & k]) for k in (level, broken))

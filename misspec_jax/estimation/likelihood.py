@@ -57,7 +57,7 @@ class Markets(NamedTuple):
     def height(self) -> Height:
         # Having no equilibrium is worse than having any number of impossible rows.
         value = np.bincount(self.trial, np.fmax(self.fits.max(1), 1e9 * IMPOSSIBLE))
-        return Height(value, np.bincount(self.trial, self.solved.count[self.point]))
+        return Height(value, np.bincount(self.trial, self.solved.equilibria[self.point]))
 
 
 def is_possible(value: Any) -> Any:

@@ -135,7 +135,7 @@ class Estimate(Exportable):
 
         def columns(fit: Fit, keys: Mapping[str, np.ndarray]) -> dict[str, Any]:
             played = fit.played._replace(rows=fit.played.rows.astype(int))
-            shown = ("rows", "count", "equilibrium", "stability", "status", "log_likelihood")
+            shown = ("rows", "equilibria", "equilibrium", "stability", "status", "log_likelihood")
             own = {name: getattr(played, name) for name in shown}
             return {name + "_" * (name in own): x for name, x in keys.items()} | own
 

@@ -98,20 +98,24 @@ def coded_rows(
             x = columns[name]
             bad = (x != x.round()) | (np.abs(x) > 2**53)
             table.refuse(name, bad, lambda row, x=x: f"{x[row]} is not a whole number, and `truth` is discrete.")
+        if seat.signal in columns:
+            x, count = columns[seat.signal], agent.actions.domain.parts
+            cause = f"is not a {agent.axis}, which is a whole number from 0 to {count - 1}."
+            table.refuse(seat.signal, ~np.isin(x, range(count)), lambda row, x=x, cause=cause: f"{x[row]:g} {cause}")
         if seat.is_finite and seat.action.names[0] in columns:
             columns[seat.action.names[0]] = _places(problem, agent.seat, layout, table, p, covariates, probes)
     return np.stack(list(columns.values()), 1, dtype=float)
 
 
 def _points(problem: Problem, seat: int, fixed: Params, swept: Params) -> Float[Array, "row point entry"]:
-    side = problem.agents[seat].actions
+    side = problem.agents[seat].single
     return jax.vmap(lambda own: jax.vmap(as_row)(side.points(side.domain.grid(0), {**fixed, **own})))(swept)
 
 
 def _places(
     problem: Problem, seat: int, layout: Layout, table: Table, p: Params, covariates: np.ndarray, probes: np.ndarray
 ) -> Index:
-    names, size = layout.seats[seat].action.names, problem.agents[seat].actions.domain.levels[0]
+    names, size = layout.seats[seat].action.names, problem.agents[seat].single.domain.levels[0]
     seen = np.stack([table.numbers[name] for name in names], 1)
     kinds, first = groups([*seen.T, *covariates.T])
 
@@ -129,7 +133,7 @@ def _places(
         gaps = np.diff(np.sort(listed, 1), axis=1)
         least = gaps.min(1, where=gaps > 0, initial=np.inf, keepdims=True)
         slack = _MATCH * np.where(least < np.inf, least, np.abs(listed[:, :1]))
-        equal = (np.abs(listed - seen[rows, None]) <= slack).all(2)
+        equal = np.asarray((np.abs(listed - seen[rows, None]) <= slack).all(2))
         return np.where(equal.any(1), equal.argmax(1), -1)
 
     def cause(row: int) -> str:

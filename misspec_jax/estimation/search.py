@@ -50,9 +50,8 @@ def _evolve(likelihood: Likelihood, owner: int, population: Values, box: Box) ->
 
     bests: list[float] = []
     settings: Any = dict(tol=1e-12, atol=_SLIGHT, recombination=0.9, polish=False, vectorized=True, updating="deferred")
-    found = differential_evolution(
-        losses, np.transpose(box), init=population, maxiter=_GENERATIONS, callback=is_done, rng=0, **settings
-    )
+    settings["init"] = population
+    found = differential_evolution(losses, np.transpose(box), maxiter=_GENERATIONS, callback=is_done, rng=0, **settings)
     return np.clip(found.x, *box)
 
 

@@ -16,18 +16,19 @@ from ..equilibrium.many.report import Report, each_equilibrium
 from ..equilibrium.many.search import choose_plan, search_from, surveyed
 from ..equilibrium.many.tiles import Runner
 from ..equilibrium.plan import FINE
-from ..equilibrium.results import Players, assemble
+from ..equilibrium.results import Equilibrium, Players, assemble
 from ..equilibrium.status import Stability
 from ..numerics.control import Care, care
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
+from ..problem.agent import Agent
 from ..problem.choosers import Problem
 from ..problem.parameters import unknown
 from ..problem.primitives import blame
 from ..statics.labels import Entry, gathered, scattered
 from ..statics.quantities import call
 from .columns import as_row
-from .density import Play
+from .population import Play, has_aggregates
 
 Rule = str | Callable[..., Any] | None
 RULES = ("best", "stable", "lowest", "highest")
@@ -39,6 +40,18 @@ def read_rule(rule: Any) -> Rule:
     if rule is None or callable(rule) or (isinstance(rule, str) and rule in RULES):
         return rule
     raise ModelError(f"`equilibrium`: {unknown(rule, RULES, 'rule')} Or give a function of an equilibrium.")
+
+
+def _play(agent: Agent, player: Equilibrium, with_units: bool, p: Params) -> Play:
+    side: Any = agent.single if agent.axis else agent.actions
+    weights, actions = jax.tree.map(
+        lambda x: x.swapaxes(0, 1) if agent.axis else x[:, None], (player.weights, player.actions)
+    )
+    if side.domain.is_finite:
+        return Play(weights, None, None)
+    atoms, units = jax.vmap(jax.vmap(lambda a: (as_row(a), side.space.coordinates(a, p))))(actions)
+    has_cutoffs = agent.single.domain.is_finite
+    return Play(weights, None if has_cutoffs else atoms, units if with_units or has_cutoffs else None)
 
 
 @dataclass(frozen=True)
@@ -58,11 +71,10 @@ class _Expansions(Report):
 
     def _of_one(self, problem: Problem, setting: Care, players: Players, anchor: Anchor, p: Params) -> dict[str, Array]:
         def mixtures(vector: Array) -> tuple[dict[str, Array], dict[str, Array]]:
-            fields, moved = {}, attach(problem, setting, players, anchor, scattered(p, self.wrt, vector))
-            for agent, player in zip(problem.agents, moved, strict=True):
-                fields[f"weights {agent.seat}"] = player.weights
-                if not agent.actions.domain.is_finite:
-                    fields[f"atoms {agent.seat}"] = jax.vmap(as_row)(player.actions)
+            fields, moved = {}, scattered(p, self.wrt, vector)
+            for agent, player in zip(problem.agents, attach(problem, setting, players, anchor, moved), strict=True):
+                play = _play(agent, player, has_aggregates(problem), moved)._asdict()
+                fields |= {f"{name} {agent.seat}": x for name, x in play.items() if x is not None}
             return fields, fields
 
         def slopes(vector: Array) -> tuple[Any, Any]:
@@ -81,7 +93,7 @@ class _Expansions(Report):
 
 
 class Solved(NamedTuple):
-    count: Int[np.ndarray, " point"]
+    equilibria: Int[np.ndarray, " point"]
     status: Int[np.ndarray, " point"]
     coverage: Int[np.ndarray, " point"]
     allowed: Bool[np.ndarray, "point slot"]
@@ -118,7 +130,7 @@ class Solver:
         collected = search_from(self._runner(vectors), (self.plan, FINE))
         fields = {name: np.moveaxis(x, -1, 0) for name, x in collected.finish().items()}
         count, status, coverage = (collected.summary[name] for name in ("count", "status", "coverage"))
-        plays = tuple(_trimmed(fields[f"weights {a.seat}"], fields.get(f"atoms {a.seat}")) for a in self.problem.agents)
+        plays = tuple(_trimmed(fields, agent.seat) for agent in self.problem.agents)
         return Solved(
             count, status, coverage, self._allowed(fields, count), fields["stability"], fields["isolated"], plays
         )
@@ -136,12 +148,13 @@ class Solver:
         return listed & (rank > -np.inf) & np.isclose(rank, top, rtol=_TIE, atol=0)
 
 
-def _trimmed(weights: np.ndarray, atoms: np.ndarray | None) -> Play:
+def _trimmed(fields: dict[str, np.ndarray], seat: int) -> Play:
     """Without the atoms that no equilibrium uses."""
-    if atoms is None:
-        return Play(weights, None)
-    used = 1 + np.flatnonzero((weights[..., 0] > 0).any((0, 1))).max(initial=0)
-    return Play(weights[:, :, :used], atoms[:, :, :used])
+    play = Play(fields[f"weights {seat}"], fields.get(f"atoms {seat}"), fields.get(f"units {seat}"))
+    if play.atoms is None and play.units is None:
+        return play
+    used = 1 + np.flatnonzero((play.weights[..., 0] > 0).any((0, 1, 3))).max(initial=0)
+    return jax.tree.map(lambda x: x[:, :, :used], play)
 
 
 def spread(p: Params, entries: tuple[Entry, ...], vectors: Float[np.ndarray, "point entry"]) -> dict[str, np.ndarray]:

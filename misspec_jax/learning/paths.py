@@ -62,7 +62,7 @@ class Now(NamedTuple):
 
 def utilities(agent: Agent, learner: Learner, p: Params, z: Array, probes: Any) -> Array:
     """Each probe is the players' strategies and their signals."""
-    return jax.vmap(lambda probe: agent.gain(learner.unit(z), *agent.encounter(*probe, p)))(probes)
+    return jax.vmap(lambda probe: agent.gain(learner.unit(z), *agent.encounter(probe[0], probe[1], p)))(probes)
 
 
 def true_law(agent: Agent, strategies: Any, signals: Any, p: Params, aggregates: Any = None) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ def maintenance(**params: Any) -> MDP:
     def next_wear(a: Array, s: Array, chance: Any) -> dist.Distribution:
         now = jnp.where(a == 1, 0, s)
         stays, rises = jax.nn.one_hot(now, 4), jax.nn.one_hot((now + 1) % 4, 4)
-        return dist.Categorical(probs=(1 - chance(now)) * stays + chance(now) * rises)
+        return dist.CategoricalProbs(probs=(1 - chance(now)) * stays + chance(now) * rises)
 
     return MDP(
         states=4,

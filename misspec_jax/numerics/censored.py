@@ -117,7 +117,7 @@ class Censored(Structured):
         def of(law: Law, ends: dict[bool, Array]) -> Array:
             capped = {upper: _capped_mean(law, x) for upper, x in ends.items()}
             raised = jnp.where(ends[False] == -jnp.inf, 0, ends[False] - capped[False]) if False in ends else 0
-            return capped.get(True, law.mean) + raised
+            return (capped[True] if True in ends else law.mean) + raised
 
         return of(self.law, self.ends)
 

@@ -52,8 +52,8 @@ class Domain:
         """The domain of one part of a strategy."""
         dim = self.dim // self.parts
         simplexes = tuple(x for x in self.simplexes if x[0] < dim)
-        lists = (tuple(i for i in own if i < dim) for own in (self.unbounded, self.sizes))
-        return Domain((max(self.levels),) if dim == 1 else self.levels[:dim], simplexes, *lists)
+        unbounded, sizes = (tuple(i for i in own if i < dim) for own in (self.unbounded, self.sizes))
+        return Domain((max(self.levels),) if dim == 1 else self.levels[:dim], simplexes, unbounded, sizes)
 
     def copies(self, count: int) -> "Domain":
         return replace(join([self] * count), parts=count)

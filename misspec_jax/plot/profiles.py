@@ -4,28 +4,38 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 
 from ..equilibrium.candidate import Given, read_plays
+from ..numerics.control import take
 from ..numerics.domain import Domain, Point
 from ..numerics.errors import ModelError
 from ..numerics.spaces import Params
+from ..problem.agent import Agent, Side
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
+from ..problem.informed.signals import Signalled
 from ..problem.mixtures import Profile
 from .canvas import BLUE, INK, axes, legend, note, note_witnesses
 from .curves import Fault, Samples, draw, sample
-from .entries import find_entry, flattened, whose
+from .entries import find_entry, flattened, read_index, whose
 from .scene import Scene, repeated
 
 
-def _value(problem: Problem, seat: int, field: str, p: Params, u: Point, profile: Profile) -> Any:
-    agent, plays = problem.agents[seat], problem.plays(profile, p)
-    point = flattened({field[:-1]: getattr(agent, field).point(u, p)})
+def _side(agent: Agent, field: str) -> Side:
+    return agent.single if field == "actions" and agent.axis else getattr(agent, field)
+
+
+def _value(problem: Problem, seat: int, field: str, row: int, p: Params, u: Point, profile: Profile) -> Any:
+    agent, plays, held = problem.agents[seat], problem.plays(profile, p), problem.held(seat, profile)
+    point = flattened({field[:-1]: _side(agent, field).point(u, p)})
     if field == "beliefs":
         return point, agent.divergence(u, plays, p)
-    return point, agent.utility_of(u, problem.held(seat, profile), plays, p)
+    if isinstance(agent, Signalled):
+        return point, agent.interim(held, plays, p)(jnp.asarray(row), u)
+    return point, agent.utility_of(u, held, plays, p)
 
 
 def _moved(domain: Domain, atom: np.ndarray, k: int, t: np.ndarray) -> np.ndarray:
@@ -51,16 +61,20 @@ def _window(span: Any, ends: np.ndarray, label: str) -> tuple[float, float]:
     return low, high
 
 
-def _profile(scene: Scene, field: str, equilibrium: Any, of: str | None, span: Any, ax: Axes | None) -> Axes:
+def _profile(
+    scene: Scene, field: str, equilibrium: Any, of: str | None, span: Any, ax: Axes | None, row: int = 0
+) -> Axes:
     problem, seat, place, noun = scene.problem, scene.seat, scene.place(equilibrium), field[:-1]
-    profile, domain = scene.profile(place), getattr(problem.agents[seat], field).domain
+    profile, domain = scene.profile(place), _side(agent := problem.agents[seat], field).domain
     used = (
         problem.held(seat, profile) if field == "beliefs" else read_plays(scene.site, Given(scene.found[place]))[seat]
     )
     atoms = np.asarray(used.atoms)
+    if field == "actions" and agent.axis:
+        atoms = atoms[row][np.asarray(take(used, row).weights) > 0]
 
     def evaluate(points: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
-        return scene.each(_value, seat, field)(points, repeated(profile, len(points)))
+        return scene.each(_value, seat, field, row)(points, repeated(profile, len(points)))
 
     entry = find_entry(evaluate(atoms)[0], of or noun)
 
@@ -82,6 +96,7 @@ def _profile(scene: Scene, field: str, equilibrium: Any, of: str | None, span: A
         return at(_moved(domain, atom, k, low + (high - low) * t))
 
     name = "KL divergence" if field == "beliefs" else "perceived payoff"
+    name += f" at {agent.axis} {row}" * (field == "actions" and agent.axis is not None)
     ax = axes(ax, whose(entry, seat, problem.is_game), name)
     for atom in np.unique([_moved(domain, atom, k, np.zeros(1))[0] for atom in atoms], axis=0):
         if domain.levels[k]:
@@ -129,10 +144,18 @@ def payoff_profile(
     of: str | None = None,
     span: tuple[float, float] | None = None,
     player: int = 0,
+    s: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The expected payoff of each action under the belief of an equilibrium. The options are those of `kl_profile`."""
+    """The expected payoff of each action under the belief of an equilibrium. The options are those of `kl_profile`.
+
+    Args:
+        s: The finite signal or the state at which she acts. In an MDP the payoff includes her future.
+    """
     scene = Scene.of(model, params, player)
-    if not scene.problem.agents[scene.seat].given.has_payoff:
+    if not (agent := scene.problem.agents[scene.seat]).given.has_payoff:
         raise ModelError("There is no payoff to draw: give `payoff` or `utility`, or use kl_profile.")
-    return _profile(scene, "actions", equilibrium, of, span, ax)
+    if s is not None and not agent.axis:
+        raise ModelError("`s` is for a model with a finite signal or states. Leave it out.")
+    row = read_index(s, agent.actions.domain.parts, "s") if agent.axis else 0
+    return _profile(scene, "actions", equilibrium, of, span, ax, row)

@@ -36,9 +36,9 @@ def _optimum(problem: Problem, i: int, resolution: int, p: Params, profile: Prof
 
 def _shown(problem: Problem, i: int, p: Params, profile: Profile) -> dict[str, Any]:
     side, acts = _side(problem, i), problem.choosers[i].choice is not None
-    held = side.shown(problem.plays(profile, p)[i] if acts else profile[i], p)
-    weights = {"weights" if acts else "belief_weights": held.weights} if side.domain.is_finite else {}
-    return flattened({side.field[:-1]: held.mean, **weights})
+    held = problem.plays(profile, p)[i] if acts else profile[i]
+    weights = {"weights" if acts else "belief_weights": side.shown(held, p).weights} if side.domain.is_finite else {}
+    return flattened({side.field[:-1]: side.mean(held, p), **weights})
 
 
 class _Axis(NamedTuple):
@@ -65,7 +65,8 @@ class _Axis(NamedTuple):
     @property
     def is_line(self) -> bool:
         domain = self.scene.problem.domains[self.i]
-        return domain.is_finite or (domain.freedom == 1 and bool(domain.continuous.all()) and not domain.unbounded)
+        is_interval = domain.freedom == 1 and bool(domain.continuous.all()) and not domain.unbounded
+        return domain.is_finite or is_interval
 
     def read(self, profiles: Profile) -> np.ndarray:
         return self.entry.of(self.scene.each(_shown, self.i)(profiles))
@@ -94,7 +95,7 @@ def _curve(start: _Axis, chain: tuple[int, ...], end: _Axis, base: Profile) -> t
 
     if (size := domains[start.i].levels[0]) not in (0, 2):
         return at(np.arange(size, dtype=float)), dict(linestyle="none", marker="^" if start.i else "v", markersize=9)
-    return sample(at, stepwise=any(domains[i].is_finite for i in chain)), {}
+    return sample(at, stepwise=any(domains[i].is_discrete for i in chain)), {}
 
 
 def _pair(scene: Scene) -> tuple[int, int]:

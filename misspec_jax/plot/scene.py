@@ -42,8 +42,6 @@ class Scene:
     def of(cls, model: Solvable, params: Mapping[str, Any] | None, player: Any) -> "Scene":
         site = site_of(model, params, plain=False)
         seat = read_index(player, len(site.problem.agents), "player")
-        if site.problem.agents[0].axis:
-            raise ModelError("This figure needs one action for each player, and here it depends on a state or signal.")
         return cls(site, solve(model, params), seat)
 
     @property
@@ -65,6 +63,9 @@ class Scene:
         item = self.found[place]
         actions = read_actions(self.site, Given(item))
         beliefs = read_beliefs(self.site, Given(None, item.beliefs, item.belief_weights))
+        extras = self.problem.agents[0].extras(self.problem.plays(actions, self.site.p), self.site.p)
+        if not all(np.allclose(x, getattr(item, name), atol=1e-6) for name, x in extras.items()):
+            raise ModelError("Of several recurrent classes, a profile can show only the one with the lowest state.")
         return (*actions, *(beliefs[chooser.seat] or mixture(0) for chooser in self.problem.choosers[len(actions) :]))
 
     def each(self, function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:

@@ -176,6 +176,11 @@ class Agent:
         return points if self.in_game else points[0]
 
     @property
+    def single(self) -> Side:
+        """The space of one action, where `actions` may be that of strategies."""
+        return self.plain[self.seat]
+
+    @property
     def is_plain(self) -> bool:
         """Whether an outcome depends on nothing but the actions."""
         return type(self) is Agent and self.given.aggregates is None

@@ -175,7 +175,7 @@ class NormalFlow(Basins):
     paths: Sequence[NormalPath]
     rest_points: Sequence[NormalRestPoint]
     left_out: Sequence[Any]  # Equilibria that are no rest point of the ODE.
-    equilibria: Equilibria
+    equilibria: Equilibria  # pyright: ignore[reportIncompatibleVariableOverride]
     _system: _System
 
     @property

@@ -17,7 +17,7 @@ from jaxtyping import Array
 from ...numerics.ascent import Scalar
 from ...numerics.distributions import Law, log, weigh
 from ...numerics.errors import ModelError
-from ...numerics.spaces import Params, Space
+from ...numerics.spaces import Space
 from ...numerics.structure import sealed
 from ..choice import read_choice
 from ..model import Model

@@ -26,8 +26,8 @@ from .graph import read_graph
 MOST_CAUSES = 12
 
 
-def cells(shape: Sequence[int]) -> np.ndarray:
-    return np.indices(shape).reshape(len(shape), math.prod(shape))
+def cells(shape: Sequence[int]) -> Array:
+    return jnp.indices(shape).reshape(len(shape), math.prod(shape))
 
 
 def _sizes(outcome: Any, variables: Any) -> dict[str, int]:

@@ -135,7 +135,8 @@ class Threshold(Agent):
         return [side.point(u, p).ravel() for side, u in zip(self.everyone, strategies, strict=True)]
 
     def _seen(self, signals: Any, p: Params) -> Params:
-        return {**p, SIGNAL: tuple(signals) if self.in_game else signals}
+        seen: Any = tuple(signals) if self.in_game else signals
+        return {**p, SIGNAL: seen}
 
     def draw_signals(self, key: Array, p: Params) -> Array:
         return self.law_of_signals(p).sample(key)
@@ -191,7 +192,7 @@ class Threshold(Agent):
             return self._given_own(own, lambda signals: self._taken(each, cutoffs, signals, p), p)
 
         rivals = replaced(plays, self.seat, pure(plays[self.seat].atoms[0]))
-        signals = jax.vmap(partial(_quantile, marginal(self.law_of_signals(p), self.seat)))(_PROBES)
+        signals = jax.vmap(partial(_quantile, marginal(self.law_of_signals(p), self.seat)))(jnp.asarray(_PROBES))
         table = jax.vmap(lambda s: average(rivals, partial(payoffs, s)))(signals)
         top = table.max(1, keepdims=True)
         is_best = table >= top - (1e-6 if self.in_game else 1e-10) * (
@@ -199,7 +200,9 @@ class Threshold(Agent):
         )
         # The earliest best action that keeps the order, at each signal in turn.
         order = np.arange(len(options))
-        last = lax.scan(lambda k, row: (jnp.where(row & (order >= k), order, len(order)).min(), None), 0, is_best)[0]
+        last = lax.scan(
+            lambda k, row: (jnp.where(row & (order >= k), order, len(order)).min(), None), jnp.zeros((), int), is_best
+        )[0]
         return (last == len(order)) & ~jnp.isnan(table).any()
 
     def everywhere(self, f: Callable[..., Any], held: Mixture, plays: Profile, p: Params) -> Any:

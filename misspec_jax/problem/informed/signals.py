@@ -58,7 +58,7 @@ class Signalled(Agent):
 
     def at(self, signals: Int[Array, " player"], plays: Profile, p: Params) -> tuple[Profile, Params]:
         """The plays and the parameters, given everyone's signals."""
-        seen = tuple(signals) if self.in_game else signals[0]
+        seen: Any = tuple(signals) if self.in_game else signals[0]
         return tuple(take(play, s) for play, s in zip(plays, signals, strict=True)), {**p, SIGNAL: seen}
 
     def _given(self, f: Callable[..., Any], signals: Array, plays: Profile, p: Params) -> Scalar:
@@ -96,7 +96,7 @@ class Signalled(Agent):
             own, seen = self.at(signals, plays, p)
             return at_every_combination([held, *own], lambda x: f(x[0], x[1:], seen))
 
-        values = jax.vmap(given, (0, None))(self.signals, self.world(self.expectation(plays, p), p))
+        values = jax.vmap(given, (0, None))(jnp.asarray(self.signals), self.world(self.expectation(plays, p), p))
         return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), values)
 
     def faults(self, held: Mixture, plays: Profile, p: Params) -> dict[str, Array]:

@@ -51,14 +51,13 @@ class Strategies(Space):
 class StrategySide(Side):
     """A play over it is a mixture of plain actions for each signal, along a leading axis."""
 
-    space: Any
-
     @classmethod
     def over(cls, plain: Side, count: int) -> "StrategySide":
         return cls(plain.field, Strategies(plain.space, count), plain.domain.copies(count))  # pyright: ignore
 
     @property
     def plain(self) -> Side:
+        assert isinstance(self.space, Strategies)
         return Side(self.field, self.space.space, self.domain.part)
 
     def play(self, mixture: Mixture) -> Mixture:
@@ -129,7 +128,7 @@ class PerSignal(Choice):
             return plays[agent.seat]
         interim = agent.interim(held, plays, p)
         each = jax.vmap(lambda s, own: self.inner.reported(self._at(agent, interim, s), held, (own,), p))
-        return each(jnp.arange(self.own.parts), plays[agent.seat])
+        return Mixture(*each(jnp.arange(self.own.parts), plays[agent.seat]))
 
     def objective(self, agent: Any, held: Mixture, plays: Profile, p: Params) -> Separable:
         return self.given_payoffs(agent, agent.interim(held, plays, p), p)
