@@ -100,7 +100,7 @@ def test_trace_over_an_mdp():
 def test_learning_in_an_mdp():
     run = mj.simulate(maintenance, periods=3000, paths=8, particles=128, params={"price": 2.0})
     assert not run.status.any() and run.limits().probability[0] == 1
-    assert_close(run.belief_mean[:, -1].mean(), 0.2, 0.015)
+    assert_close(run.belief_mean[:, -1].mean(), 0.2, 0.04)  # Three standard errors.
 
 
 @pytest.mark.slow

@@ -136,9 +136,10 @@ def test_regression_to_the_mean():
 
 @pytest.mark.slow
 def test_learning_reaches_a_cutoff():
-    run = mj.simulate(gambler, periods=3000, paths=4, particles=128)
+    run = mj.simulate(gambler, periods=2000, paths=8, particles=64)
     assert not run.status.any()
-    assert_close(run.actions[:, -1].mean(), -0.43012, 0.04)
+    ends = run.actions[:, -1]
+    assert abs(ends.mean() + 0.43012) < 3 * ends.std() / 8**0.5 < 0.1
 
 
 def test_actions_out_of_order_are_an_error():

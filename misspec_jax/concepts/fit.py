@@ -27,6 +27,8 @@ _TESTED = 8193
 
 
 class PseudoTrue(NamedTuple):
+    """The minimisers of the KL divergence."""
+
     points: PyTree  # Every lone minimiser, and of a continuum of them its extremes in each coordinate.
     isolated: Bool[np.ndarray, " point"]
     divergence: float

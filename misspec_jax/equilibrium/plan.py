@@ -97,7 +97,8 @@ def method(problem: Problem, plan: Plan) -> Method:
                 )
             ),
         )
-    sizes = [max(size, 2) for size in sizes]  # The one edge of a single point has two ends.
+    # The one edge of a single point has two ends.
+    sizes, longest = ([max(size, 2) for size in own] for own in (sizes, longest))
     # A scan reads a jump of the reply as a mixture, which takes an objective that is monotone in its weight.
     sides = [i for i in (1, 0) if problem.choosers[i].monotone or single[1 - i]]
     for i in sorted(sides, key=lambda i: not problem.choosers[i].concave):

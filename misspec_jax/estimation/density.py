@@ -113,12 +113,11 @@ def _log_likelihood(
     if isinstance(first := problem.agents[0], Threshold):
         return _by_cutoffs(problem, layout, block, cells, move, p)
     noise, ps = {column: scales[place] for column, place in layout.noise}, worlds(problem, block.plays, move, p)
+    seated = list(zip(layout.seats, block.plays, strict=True))
 
     def term(*places: Array) -> Scalar:
         total, points, signals = jnp.zeros(()), [], places[len(ps) :]
-        for agent, seat, play, place, s in zip(
-            problem.agents, layout.seats, block.plays, places, signals, strict=False
-        ):
+        for agent, (seat, play), place, s in zip(problem.agents, seated, places, signals, strict=False):
             total += _log_weight(play.weights[place, s], move)
             if play.atoms is None:
                 points.append(agent.single.point(place[None].astype(float), p))
@@ -136,7 +135,6 @@ def _log_likelihood(
     def possible(column: str | None, count: int) -> Array:
         return cells[column].astype(int)[None] if column in cells else jnp.arange(count)
 
-    seated = list(zip(layout.seats, block.plays, strict=True))
     options = [possible(seat.action.names[0] if seat.is_finite else None, len(play.weights)) for seat, play in seated]
     options += [possible(seat.signal, play.weights.shape[1]) for seat, play in seated]
     if (profiles := math.prod(map(len, options))) > _MOST_PROFILES:

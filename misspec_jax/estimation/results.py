@@ -23,7 +23,7 @@ _MOST_NOTES = 6
 
 @dataclass(frozen=True, repr=False)
 class Estimate(Exportable):
-    """With `by`, each field has a first axis of data sets, and `estimate[label]` is the result for one of them."""
+    """Estimates with their errors. With `by`, each field has a first axis of data sets, and `[label]` picks one."""
 
     names: Sequence[str]  # Of the estimated parameters, and then the estimated noise.
     level: float

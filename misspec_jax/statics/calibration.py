@@ -33,6 +33,8 @@ _HIT = 1e-8
 
 @dataclass(frozen=True, repr=False)
 class Calibration(Exportable):
+    """Where `calibrate` stopped, and why."""
+
     params: dict[str, Any]  # To pass to `solve`.
     equilibrium: Equilibrium | GameEquilibrium
     value: Any  # Of the objective; with targets, the vector of the quantities.

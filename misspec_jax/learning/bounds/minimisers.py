@@ -18,6 +18,8 @@ from .search import WHOLE, Function, crossings
 
 @dataclass(frozen=True, repr=False)
 class Minimisers:
+    """The beliefs that fit almost as well as the best, with their posterior odds."""
+
     best: PyTree  # A maximiser of the likelihood in the prior's support.
     log_odds: float  # The posterior odds of the set.
     divergence: float | None  # KL(frequencies || best), for discrete outcomes.

@@ -189,6 +189,8 @@ def search_notes(equilibria: Equilibria | None) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Flow(Basins):
+    """The paths of the limiting dynamics, with their rest points and cycles."""
+
     paths: Sequence[Path]
     rest_points: Sequence[RestPoint]  # Those of `solve` first, in its order.
     cycles: Sequence[Cycle]

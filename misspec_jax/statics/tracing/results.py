@@ -24,6 +24,8 @@ _SHOWN = 11  # Points of a fold's curve, in a table for readers.
 
 @dataclass(frozen=True, repr=False)
 class Event:
+    """A fold, a corner or another change on a branch, at a `value` of the parameter."""
+
     kind: str  # "fold", "corner", "support", "branch_point", "jump", "stability" or "end"; on a fold curve, "cusp".
     value: Any  # Of the parameter.
     equilibrium: Equilibrium | GameEquilibrium
@@ -91,6 +93,8 @@ class Branch:
 
 @dataclass(frozen=True, repr=False)
 class Trace(Exportable):
+    """The branches of equilibria over a range of one parameter, and their events."""
+
     name: str
     branches: tuple[Branch, ...]  # By ascending mean action.
     events: tuple[Event, ...]  # By ascending value.
