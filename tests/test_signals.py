@@ -223,3 +223,13 @@ def test_two_signals_mix_at_once_and_cross():
     diagram = mj.trace(model, "hard", (1.2, 2.3))
     assert len(diagram.branches) == 1 and diagram.status == mj.Status.OK
     assert_close([x.value for x in diagram.events], [2.0])
+
+
+@pytest.mark.slow
+def test_an_action_that_is_never_taken_has_its_cutoff_at_the_end_of_the_support():
+    """With tastes uniform on (0, 1), the cutoff c solves 2 c + c - price = 0, if that is inside."""
+    market = replace(mj.models.entry(), signal=dist.Uniform(0.0, 1.0))
+    data = mj.sweep(market, grid={"price": [-0.5, 1.5, 2.4, 3.5]}, derivatives="price")
+    assert (data.status == mj.Status.OK).all() and (data["count"] == 1).all()
+    assert_close(data.action.values.ravel(), [0, 0.5, 0.8, 1])
+    assert_close(data.d_action.values.ravel(), [0, 1 / 3, 1 / 3, 0])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from ...numerics import distributions
 from ...numerics.ascent import Objective, Scalar
@@ -20,9 +20,9 @@ from ...numerics.distributions import Law, weigh
 from ...numerics.domain import Domain, Point
 from ...numerics.errors import ModelError
 from ...numerics.expectation import integrate
-from ...numerics.quadrature import centre_and_spread
+from ...numerics.quadrature import centre_and_spread, locate
 from ...numerics.spaces import Params, Space
-from ...numerics.structure import sealed
+from ...numerics.structure import degree, sealed
 from ..agent import Agent, Expectation, Side
 from ..choice import Choice
 from ..mixtures import Mixture, Profile, at_every_combination, average, pure, replaced
@@ -107,6 +107,24 @@ def marginal(law: Law, seat: int) -> Law:
     return distributions.entries(law)(seat) if distributions.shape(law) else law
 
 
+def _slivers(each: Callable[[Scalar], Array], law: Law, cutoffs: Float[Array, " cutoff"]) -> Array:
+    """Zero, with the first eight derivatives of what moving the cutoffs adds to the expectation (Leibniz's rule)."""
+    nodes, weights = np.polynomial.legendre.leggauss(4)
+
+    def of(k: Array, cutoff: Scalar) -> Array:
+        start, below, above = sealed(locate)(law, cutoff)
+        width = sealed(jnp.where)(below | above, 0, start - lax.stop_gradient(start))
+
+        def gain(node: Scalar) -> Array:
+            values = each(s := lax.stop_gradient(start) + width * (node + 1) / 2)
+            step = (values[..., k] - values[..., k + 1]) * jnp.exp(sealed(distributions.log_density)(law, s))
+            return sealed(lambda x: jnp.where(jnp.isfinite(x), x, 0))(step)
+
+        return width * (jax.vmap(gain, out_axes=-1)(jnp.asarray(nodes)) * weights / 2).sum(-1)
+
+    return jax.vmap(of)(jnp.arange(len(cutoffs)), cutoffs).sum(0)
+
+
 class Threshold(Agent):
     """`law` gives the distribution of the signal; in a game, of the vector of the players' signals."""
 
@@ -156,8 +174,20 @@ class Threshold(Agent):
         return sealed(lambda w, x: weigh(w, jnp.moveaxis(x, 0, -1)).sum(-1))(shares, values)
 
     def _over_signals(self, f: Callable[..., Any], p: Params, strategies: Sequence[Point]) -> Scalar:
-        cutoffs = self._cutoffs(strategies, p)
-        return integrate(self.law_of_signals(p), lambda signals: self._taken(f, cutoffs, signals, p))
+        law, cutoffs = self.law_of_signals(p), self._cutoffs(strategies, p)
+        if self.in_game:
+            return integrate(law, lambda signals: self._taken(f, cutoffs, signals, p))
+
+        def each(s: Scalar) -> Float[Array, "... action"]:
+            return jax.vmap(lambda u: f((u,), self._seen(s, p)), out_axes=-1)(self.single.domain.grid(0))
+
+        (u,) = strategies
+        if degree(jax.make_jaxpr(each)(jnp.zeros(()))) == 0:
+            shares = u if len(u) > 1 else jnp.concatenate([u, 1 - u])
+            return sealed(weigh)(shares, each(jnp.zeros(()))).sum(-1)
+        # With the cutoffs held still in the integral, a derivative in them needs no quadrature.
+        held = lax.stop_gradient(cutoffs)
+        return integrate(law, lambda s: self._taken(f, held, s, p)) + _slivers(each, law, cutoffs[0])
 
     def expectation(self, plays: Profile, p: Params) -> Expectation:
         return lambda f, p: average(plays, partial(self._over_signals, f, dict(p)))
