@@ -32,6 +32,7 @@ def from_case(name, **options):
 linear = built("linear_quadratic", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name, case in CASES.items() if "d_beta" in case["expected"].get("equilibria", [{}])[0]]
 )
@@ -46,6 +47,7 @@ def test_equilibria_and_their_derivatives(name):
         assert_close(table.derivatives.loc[k], np.column_stack([known["d_beta"][x] for x in WRT]), 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["el_lq_fold", "el_power_fold"])
 def test_three_equilibria_exactly_between_the_corner_and_the_fold(name):
     model, params, expected = from_case(name)
@@ -87,6 +89,7 @@ def test_slopes_of_the_belief_map_and_of_output():
         assert_close(table.derivatives.loc[(k, "belief"), "c"], known["dbeta_dc"], 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["el_prop1", "el_prop1_no_effort_reward", "el_prop2_counterexample"])
 def test_group_outcomes_and_disparities(name):
     model, params, expected = from_case(name)
@@ -117,12 +120,14 @@ def test_first_order_misspecification_distorts_more():
         assert_close((found.belief - 1.5) / (baseline.belief - 1.5), known["distortion_ratio"], 1e-8)
 
 
+@pytest.mark.slow
 def test_double_misspecification_has_the_same_equilibria():
     found, known = mj.solve(built(misspecification="double")), CASES["el_lq_three"]["expected"]["equilibria"]
     assert_close(column(found, "belief"), [x["beta"][0] for x in known])
     assert_close([x.action["assessment"] for x in found], [x["h"] for x in known])
 
 
+@pytest.mark.slow
 def test_a_market_with_its_own_prior_and_the_voters_payoff():
     model = mj.models.assessment(lambda_A=0, misperception=-0.1, market_misperception=0.05, ability=3.0)
     (found,) = mj.solve(model)
@@ -209,6 +214,7 @@ def test_primitives_of_ones_own():
     assert list(holds.index[~holds]) == ["3(ii)", "4(i)", "4(ii)", "5"]
 
 
+@pytest.mark.thorough
 def test_the_power_preset_meets_every_assumption_unless_gamma_is_below_2():
     model = built("power", 1)
     assert model.assumptions()["holds"].all()

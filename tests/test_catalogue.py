@@ -44,6 +44,7 @@ def test_monopolist():
     assert_close([slopes["low_price_sales"], slopes["high_price_sales"]], [35 / 864, 5 / 864])
 
 
+@pytest.mark.slow
 def test_trade():
     found = assert_solves(mj.models.trade(), [1, 1 + 5 / 244, 2], stability=[1, -1, 1])
     assert_close(found[1].belief, [0.7813829787234042, 0.14042553191489363, 0.07819148936170213])

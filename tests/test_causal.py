@@ -125,7 +125,7 @@ def test_all_equilibria_of_random_truths_match_a_brute_force(graph):
     assert counts >= {1, 3}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_three_actions_match_a_brute_force():
     rng, graph = np.random.default_rng(3), {"x": ["action"], "y": ["x"], "z": ["y"]}
     params = random_params(rng, (3,))

@@ -45,6 +45,7 @@ def time_to_centre(payoffs, start):
     return np.log(counts.sum())
 
 
+@pytest.mark.slow
 def test_the_cycle_has_the_known_vertices_and_period_around_an_unstable_equilibrium():
     found = flow(CYCLING, starts=1)
     (rest,), (cycle,) = found.rest_points, found.cycles

@@ -41,6 +41,7 @@ def test_effort_game_matches_the_survey(params, efforts, beliefs, stability, slo
     assert not mj.check(PARTNERS, (efforts[0], 2.0), params=params).is_equilibrium
 
 
+@pytest.mark.slow
 def test_sweep_of_a_game_has_a_player_axis():
     result = mj.sweep(
         PARTNERS,
@@ -55,6 +56,7 @@ def test_sweep_of_a_game_has_a_player_axis():
     assert_close(result.action.sel(self_image=3.65, equilibrium=1), [1.7200524679577172] * 2)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_many_tiles_matches_the_first_order_condition():
     """At an equilibrium, cost * a = (1 + a) (1 + s) / (self_image + s), with s = 2 a + a^2."""
     images = np.linspace(1.5, 3, 64)
@@ -72,6 +74,7 @@ def firm(i, slope):
     )
 
 
+@pytest.mark.slow
 def test_cournot_with_three_wrong_slopes_in_either_order():
     """slope_i a_i = price - cost_i."""
     slopes = np.array([0.6, 1.3, 2.0])
@@ -93,6 +96,7 @@ def test_players_adjust_at_equal_speeds():
     assert [column(mj.solve(ring, {"k": k}), "stability").tolist() for k in (1.9, 2.1)] == [[1], [-1]]
 
 
+@pytest.mark.slow
 def test_a_finite_player_mixes_against_a_learner_with_a_continuous_action():
     """The inspector is indifferent at cheating 1 / 2, which takes a believed chance of inspection of 1 / 2 too."""
     inspector = mj.Player(utility=lambda _, a, p: a[0] * (a[1] - p["cost"]), actions=mj.Finite([0, 1]))
@@ -113,6 +117,7 @@ def test_a_finite_player_mixes_against_a_learner_with_a_continuous_action():
     np.testing.assert_allclose(result.belief[:, 0], [[np.nan, 0.6], [np.nan, 0.5]])
 
 
+@pytest.mark.thorough
 def test_a_game_whose_payoffs_jump_never_claims_to_be_complete():
     def share(own, other):
         return jnp.where(own == other, 0.5, jnp.where(own < other, own + other, 2 - own - other) / 2)
@@ -175,6 +180,7 @@ def test_three_player_games_with_ties_agree_with_a_grid(case):
     assert len(set(zip(ours, column(found, "component"), strict=True))) == len(set(ours))
 
 
+@pytest.mark.thorough
 def test_a_larger_table_is_searched_without_trying_every_support():
     """In a pure coordination game on the diagonal, each set of actions is the support of one symmetric equilibrium."""
     payoffs = np.zeros((4, 4, 4))

@@ -80,6 +80,7 @@ def assert_maintains(weights, belief, price):
     assert_close(belief, (time[:, 0] @ true + time[:, 1].sum() * true[0]) / time.sum())
 
 
+@pytest.mark.slow
 def test_sweep_over_an_mdp():
     data = mj.sweep(maintenance, grid={"price": np.linspace(1.1, 14, 24)})
     assert data.weights.dims == ("price", "equilibrium", "state", "atom") and not data.status.any()
@@ -97,6 +98,7 @@ def test_trace_over_an_mdp():
         assert_maintains(np.asarray(event.equilibrium.weights), float(event.equilibrium.belief), event.value)
 
 
+@pytest.mark.slow
 def test_learning_in_an_mdp():
     run = mj.simulate(maintenance, periods=3000, paths=8, particles=128, params={"price": 2.0})
     assert not run.status.any() and run.limits().probability[0] == 1
@@ -150,3 +152,14 @@ def test_stationary_distributions_of_sparse_chains(size):
 def test_bad_mdps(changes, message):
     with pytest.raises(mj.ModelError, match=message):
         mj.solve(replace(investment, **changes))
+
+
+def test_a_long_chain_has_exact_derivatives_in_a_batch():
+    """On a ladder with a chance x of rising and 1 - x of falling to the bottom, that rung's share is 1 - x."""
+    rungs = np.eye(40)
+
+    def bottom(x):
+        return stationary(x * rungs[np.minimum(np.arange(1, 41), 39)] + (1 - x) * rungs[0], jnp.ones(1))[0] ** 2
+
+    found = jax.jit(jax.vmap(lambda x: (bottom(x), jax.grad(bottom)(x), jax.hessian(bottom)(x))))(np.array([0.2, 0.7]))
+    assert_close(found, [[0.64, 0.09], [-1.6, -0.6], [2, 2]])

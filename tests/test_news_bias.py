@@ -73,6 +73,7 @@ def closed_form(errors, precision, learn):
     return -mean / (1 + learn * (nu @ errors**2 - mean**2 * (1 + nu.sum())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn", [False, True])
 def test_second_derivatives_and_the_witnesses_of_ambiguous_signs(learn):
     model = mj.models.news_bias(sources=["a", "b", "c"], misperception={"a": -0.5, "b": -2.0}, learn_covariance=learn)
@@ -93,6 +94,7 @@ def test_second_derivatives_and_the_witnesses_of_ambiguous_signs(learn):
         assert np.sign(witness.derivative) == sign
 
 
+@pytest.mark.thorough
 def test_loadings_confounders_correlated_errors_and_two_issues_together():
     rng, wrong = np.random.default_rng(0), [3, 1]
 
@@ -122,6 +124,7 @@ def test_loadings_confounders_correlated_errors_and_two_issues_together():
         assert_close(mj.welfare(model, p).loss[0], shift @ shift)
 
 
+@pytest.mark.slow
 def test_thousands_of_sources_in_very_different_units():
     rng = np.random.default_rng(1)
     wrong, precision, errors = rng.permutation(3000)[:300], 10 ** rng.uniform(-3, 3, 3000), rng.normal(-1, 1, 300)
@@ -138,6 +141,7 @@ def test_thousands_of_sources_in_very_different_units():
     assert_close(table.equilibria[0].action["slopes"], precision / (1 + precision.sum()), 1e-7)
 
 
+@pytest.mark.slow
 def test_hostile_media_false_polarization_and_fact_checking():
     model = mj.models.news_bias()
     seen, effects = model.outcomes(mj.solve(model)[0], {}), model.fact_checking()
@@ -163,6 +167,7 @@ def test_patterns_of_misperception(pattern, errors):
     assert_close(model.params["misperception"], errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", [{}, {"a": 1.0, "b": -3.0}])
 def test_no_source_or_every_source_is_misspecified(errors):
     model = mj.models.news_bias(sources=["a", "b"], misperception=errors)

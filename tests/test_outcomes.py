@@ -43,7 +43,7 @@ def test_the_newsvendor_and_her_derivatives_match_the_closed_form():
     assert_close(slopes["scale"], a / 10, 1e-8)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_newsvendor_is_swept_traced_and_simulated():
     prices = [1.5, 3.0, 8.0]
     assert_close(mj.sweep(newsvendor, grid={"price": prices}).action[:, 0].values, list(map(stock, prices)), 1e-8)
@@ -189,6 +189,7 @@ factory = mj.Model(
 )
 
 
+@pytest.mark.slow
 def test_a_model_with_a_hidden_part_is_solved():
     """She infers theta = risk * a from the alarms, and chooses a = 1 - theta."""
     (found,) = assert_solves(factory, [2 / 3])
@@ -224,6 +225,7 @@ def test_a_posterior_refines_its_integral_for_an_outlier():
     assert_close(weights[1] / weights[0], likelihood(0.01) / likelihood(0), 0.02)
 
 
+@pytest.mark.thorough
 def test_a_newsvendor_with_whole_units():
     """Her geometric fit has mean (mean sales) / P(no sell-out), and she stocks while P(demand >= a) exceeds 1/3."""
     model = mj.Model(

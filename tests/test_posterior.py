@@ -125,6 +125,7 @@ def test_bad_input(call, message):
         call()
 
 
+@pytest.mark.thorough
 def test_posteriors_that_pile_up_on_faces():
     counts = np.array([100, 60, 40, *[0] * 7])
     model, exact = (
@@ -140,6 +141,7 @@ def test_posteriors_that_pile_up_on_faces():
     )
 
 
+@pytest.mark.thorough
 def test_narrow_and_mixed_priors():
     line, halves = (
         exogenous(lambda t, p: dist.Normal(t, 1.0), mj.Interval(-100, 100)),

@@ -35,6 +35,7 @@ def test_under_jit_a_flat_fit_keeps_its_status():
     assert jax.jit(lambda q: mj.solve(safe_arm(), {"q": q}).status)(0.7) == mj.Status.DEGENERATE
 
 
+@pytest.mark.slow
 def test_both_pure_diets_survive_on_unidentified_parameters():
     """Inside, the gain from the diet is 1 / (2 (1 + w)) - k."""
     found = assert_solves(dieter(), [0, 3 / 7, 1], stability=[-1, 1, -1])
@@ -43,6 +44,7 @@ def test_both_pure_diets_survive_on_unidentified_parameters():
     assert [mj.survives_trembles(dieter(), each) for each in found] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_curve_of_prices_is_listed_by_its_ends_which_have_derivatives():
     """The belief must be (2 D, D / a), with D = A exp(-a / 4), and lie in the box."""
 
@@ -128,6 +130,7 @@ BANDIT = mj.Model(
 )
 
 
+@pytest.mark.slow
 def test_every_arm_of_a_bandit_can_be_stuck_on_and_equal_arms_can_be_mixed():
     assert column(assert_solves(BANDIT, [0, 1, 2]), "isolated").all()
     assert_solves(BANDIT, [0, 2], {"means": [0.4, 0.2, 0.8]})  # No belief about arm 0 is as low as 0.2.

@@ -119,6 +119,7 @@ def test_cursed_inspection():
     assert_close(jax.grad(lambda k: mj.solve(game, {"cost": k})[0].weights[0][0, 1])(1.0), 11 / 18)
 
 
+@pytest.mark.slow
 def test_gamblers_fallacy():
     found = only(gambler)
     assert_close([found.action, found.belief], [-0.4301209193209054, -0.5451813789813581])
@@ -134,7 +135,7 @@ def test_regression_to_the_mean():
     assert_close(jax.grad(lambda x: mj.solve(mentor, {"kappa": x})[0].action)(2.0), -0.5452985873214761)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_learning_reaches_a_cutoff():
     run = mj.simulate(gambler, periods=2000, paths=8, particles=64)
     assert not run.status.any()
@@ -147,7 +148,7 @@ def test_actions_out_of_order_are_an_error():
         mj.solve(replace(gambler, actions=mj.Finite([0, 1])))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_cutoffs_of_correlated_players():
     def player(i):
         return mj.Player(
@@ -161,6 +162,7 @@ def test_cutoffs_of_correlated_players():
     assert_close(only(mj.Game([player(0), player(1)], signal=signal)).action, fsolve(gains, [0.0, 0.0], xtol=1e-13))
 
 
+@pytest.mark.slow
 def test_a_truth_that_depends_on_the_strategy():
     model = mj.Model(
         aggregates=lambda a, p: {"share": a},
@@ -206,7 +208,7 @@ def test_verbs_without_signals_refuse_them(verb):
         verb(jobs)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_signals_mix_at_once_and_cross():
     """Two separate markets like `jobs`, of which the hard jobs are signals 2 and 3."""
     model = mj.Model(

@@ -92,6 +92,7 @@ def test_the_particles_keep_up_in_the_monetary_model():
     assert_close(run.belief_std[:, -1, 1].mean(), np.sqrt(spread[:, 1, 1]).mean(), 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learn", "shift"), [(False, 1.0), (True, 1 / 3)])
 def test_learning_reaches_the_long_run_of_news_bias(learn, shift):
     model = mj.models.news_bias(sources=["a", "b"], misperception={"a": -2.0}, learn_covariance=learn)

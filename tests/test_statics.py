@@ -153,6 +153,7 @@ def test_bad_input(call, message):
         call()
 
 
+@pytest.mark.thorough
 def test_a_nested_argmax_that_just_meets_its_bound_has_no_derivative():
     def follower(wage):
         return mj.argmax(lambda z: wage * z - z**2 / 2, mj.Interval(0, 1))

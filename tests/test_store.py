@@ -221,7 +221,7 @@ def test_names_that_would_share_a_folder_are_refused(path):
         mj.sweep(clashing, grid={"base": [0.1], "Base": [0.1]}, store=path)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_earlier_blocks_are_padded_for_a_later_mixture(path):
     def plants(theta, a, p):
         return a * (theta - 1) - p["bump"] * (a - 0.5) ** 2 * (a - 2) ** 2 - (1 - p["bump"]) * a**2

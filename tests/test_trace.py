@@ -63,6 +63,7 @@ def test_a_loop_born_inside_the_range():
     assert verdicts(diagram) == [[1], [-1], [1]]
 
 
+@pytest.mark.thorough
 def test_close_branch_points_and_branches_that_only_touch():
     model = roots_of(
         lambda a, p: a * (p["c"][0] + p["c"][1] * p["m"] ** 2 - p["c"][2] * a - p["c"][3] * a**2),
@@ -79,6 +80,7 @@ def test_close_branch_points_and_branches_that_only_touch():
     assert_close(sum(np.ptp(branch.values) for branch in diagram.branches), 3 * 2.3)
 
 
+@pytest.mark.thorough
 def test_thirteen_branches_of_a_symmetric_game_meet_at_one_point():
     def player(i):
         return mj.Player(
@@ -91,11 +93,13 @@ def test_thirteen_branches_of_a_symmetric_game_meet_at_one_point():
     assert diagram.events[0].branches == tuple(range(13))
 
 
+@pytest.mark.slow
 def test_curved_branches_that_cross():
     model = roots_of(lambda a, p: (a - jnp.sin(p["m"])) * (p["m"] - 0.3 - a + jnp.sin(p["m"])), -1.5, m=0.0)
     assert_events(mj.trace(model, "m", (0, 0.6)), ("branch_point", 0.3))
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_fold_and_its_curve_in_two_parameters():
     def folds(slope):
         return jnp.array(
@@ -177,6 +181,7 @@ def test_finite_games_with_a_continuum_and_with_a_double_tie():
     assert_events(mj.trace(game, "x", (-1, 2), {"y": 0, "both": 1}), ("support", 0))
 
 
+@pytest.mark.slow
 def test_a_safe_arm_that_teaches_nothing():
     model = mj.Model(
         truth=lambda a, p: dist.Normal(a, 1.0),

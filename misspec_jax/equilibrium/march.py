@@ -42,6 +42,7 @@ class Node(NamedTuple):
     flags: Flags
     usable: Truth | bool = True  # Whether the reply is close enough to judge the drift by.
     exact: Truth | bool = True
+    switches: Float[Array, " 2"] | None = None  # How far behind and ahead tangents foresee another discrete reply.
 
 
 class Roots(NamedTuple):
@@ -120,6 +121,23 @@ def _next_step(node: Node, sign: Scalar, grown: Scalar, longest: Scalar, nearest
     )
 
 
+def _toward_switch(left: Node, right: Node, node: Node, trial: Scalar, longest: Scalar, few: int) -> Scalar:
+    """A better trial than bisection gives: just short of a foreseen switch of the reply, and then just past it."""
+    assert left.switches is not None and node.switches is not None
+    margin, beyond = _JUMP_SHARE * longest / 4, node.t > left.t
+    distance = jnp.where(beyond, -node.switches[0], left.switches[1])
+    switch, far = node.t + distance, select(beyond, node, right)
+    changes = (far.reply != left.reply).sum()
+    approach = jnp.where(switch - left.t > 2 * margin, switch - margin, switch + margin)
+    near = jnp.where(beyond, (changes > 0) & (switch > left.t) & (approach < node.t), (approach < trial) & ~left.flat)
+    near &= (not few) | ((far.t <= 1) & (changes <= 2))
+    # A root on the switch is pinched from both sides in turn.
+    past = switch + jnp.where(beyond, -1, 1) * jnp.maximum(jnp.abs(distance) / 256, 0.4 * ROUNDING * node.t)
+    narrow = right.t - left.t <= 4 * margin
+    pinches = (changes > 0) & (past > left.t) & (past < far.t)
+    return jnp.where(narrow, jnp.where(pinches, past, trial), jnp.where(near, approach, trial))
+
+
 def _record(result: Marched, emit: Truth, root: Roots) -> Marched:
     here = emit & (np.arange(len(result.roots.t)) == result.size)
     roots = [
@@ -184,11 +202,12 @@ def march(
     capacity: int,
     hasty: bool,
     few: int,
+    foresees: bool,
 ) -> Marched:
     """All roots, and each end at which the drift points outward.
 
     `evaluate(t, guess)` finds the reply near `guess`. A hasty march expects no jumps, and stops at the first trouble.
-    Up to `few` parts of a strategy may switch within one step.
+    Up to `few` parts of a strategy may switch within one step. With `foresees`, the nodes have `switches`.
     """
     longest, fatal = 1 / effort, -1 if hasty else int(Flag.INVALID)
     nearest = jnp.where(effort >= FINE, _NEAREST, 2)
@@ -238,6 +257,9 @@ def march(
         back = jnp.where(seen.closing, 1 / 4, 1 / 2)
         trial = jnp.where(bracketed, _next_in_bracket(left, right, node, state.tries), onward)
         trial = jnp.where(seen.waiting, state.trial, jnp.where(rejected, node.t - back * (node.t - left.t), trial))
+        if node.switches is not None:  # Should tangents mislead for long, every other trial in a bracket ignores them.
+            heeded = ~bracketed | (state.tries < 16) | ((state.tries & 1) == 0)
+            trial = jnp.where(heeded, _toward_switch(left, right, node, trial, longest, few), trial)
         trial = once(jnp.where((left.t < 1) & (flags & fatal == 0), trial, -1))
         tries = jnp.where(seen.waiting, state.tries, jnp.where(bracketed, state.tries + 1, rejected))
         guess = node.reply + jnp.where(trial >= 0, (trial - node.t) * node.velocity, 0)
@@ -245,6 +267,7 @@ def march(
 
     zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.array(False)
     blank = Node(zero - 1, zero, zero, guess, 0 * guess, zero, zero, zero, no, zero, none, no, no)
+    blank = blank._replace(switches=jnp.zeros(2) if foresees else None)
     points = jnp.tile(guess, (capacity, 1))
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
     start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, zero - jnp.inf, result)

@@ -12,6 +12,7 @@ from ..numerics.control import once
 from ..numerics.domain import EDGE, Domain, Point
 from ..numerics.linear import FLAT, finite, restrict, roundness, uphill
 from ..numerics.peaks import find_peaks, spread
+from ..numerics.separable import options
 from ..numerics.spaces import Params
 from ..problem.choosers import Problem
 from ..problem.mixtures import Mixture, Profile, pure
@@ -37,6 +38,11 @@ class Scan(NamedTuple):
     def domain(self) -> Domain:
         """Of the reply."""
         return self.problem.domains[self.other]
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether a reply is the best of a few options, or that in each part of a strategy."""
+        return self.domain.is_finite or self.domain.is_table
 
     def profile(self, edge: Edge, t: Scalar, reply: Mixture) -> Profile:
         own = pure(t[None]) if edge is None else Mixture(edge[:, None], jnp.stack([1 - t, t]))
@@ -67,10 +73,24 @@ class Scan(NamedTuple):
         failed = flag(Flag.UNRESOLVED, ~peaks.converged & (top > -jnp.inf))
         return peaks.best, tied | (top == -jnp.inf), failed | flag(Flag.INVALID, jnp.isnan(peaks.grid_values))
 
+    def listed_reply(self, edge: Edge, t: Scalar) -> tuple[Point, Array, Array, Float[Array, " 2"]]:
+        """As `reply`, and how far behind and ahead another option would overtake it, at their present slopes."""
+        values, slopes = jax.jvp(lambda t: options(self.reply_objective(edge, t), self.domain), (t,), (jnp.ones(()),))
+        best, tops = values.argmax(1), values.max(1)
+        gaps, top = tops[:, None] - values, tops.sum()
+        own = jnp.where(best[:, None] == np.arange(values.shape[1]), slopes, 0).sum(1, keepdims=True)
+        growth = jnp.where(jnp.abs(own - slopes) > 1e-9 * jnp.abs(own), own - slopes, 0)
+        switches = [jnp.where((x > 0) & (x + gaps < jnp.inf), gaps / x, 2).min() for x in (growth, -growth)]
+        tied = ((gaps <= 1e-13 * jnp.abs(top)).sum() > len(best)) | (top == -jnp.inf)
+        return best.astype(float), tied, flag(Flag.INVALID, jnp.isnan(values)), jnp.stack(switches)
+
     def node(self, edge: Edge, t: Scalar, guess: Point) -> Node:
         if self.plan.hasty:
             return self.hasty_node(t, guess)
-        reply, tied, flags = self.reply(self.reply_objective(edge, t), guess)
+        if self.is_listed:
+            reply, tied, flags, switches = self.listed_reply(edge, t)
+        else:
+            (reply, tied, flags), switches = self.reply(self.reply_objective(edge, t), guess), None
         profile = self.profile(edge, t, pure(reply))
         kinks = find_kinks(self.problem, profile, self.p, self.plan.careful)
         if (own_kink := kinks[self.side]) is not None:  # Held on a kink, the scanned chooser is content at any slope.
@@ -102,15 +122,16 @@ class Scan(NamedTuple):
         own, indirect, velocity = map(finite, (own, indirect, velocity))
         rounding = 0 if edge is None else finite(jnp.abs(values)).sum()
         undefined = jnp.isnan(drift) & (value > -jnp.inf)
-        flags |= flag(Flag.INVALID, jnp.isnan(values).any() | jnp.isnan(local.values[self.other]).any())
+        flags |= flag(
+            Flag.INVALID, jnp.isnan(values).any() | (not self.is_listed and jnp.isnan(local.values[self.other]).any())
+        )
         flags |= flag(Flag.UNRESOLVED, undefined)
         if not self.plan.careful:
             flags |= flag(Flag.UNRESOLVED, tied | jnp.isinf(value) | jnp.isinf(local.values[self.other]))
         slack = jnp.abs(project(local.bound_slack()[0][mine])) + 1e-13 * rounding
         size = jnp.abs(own) + jnp.abs(indirect) + rounding
-        return Node(
-            t, jnp.nan_to_num(drift), own + indirect, reply, velocity, value, size, slack, tied, firmness, flags
-        )
+        drift, slope = jnp.nan_to_num(drift), own + indirect
+        return Node(t, drift, slope, reply, velocity, value, size, slack, tied, firmness, flags, switches=switches)
 
     def hasty_node(self, t: Scalar, guess: Point) -> Node:
         """For two smooth choosers on intervals: one Newton step on the reply comes free with the slope."""

@@ -50,6 +50,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
             capacity,
             plan.hasty,
             this.domain.parts * this.domain.is_table // _FEW,
+            this.is_listed,
         )
         if not plan.careful:  # Any flat reply is flagged already.
             return marched, jnp.zeros(2, bool)

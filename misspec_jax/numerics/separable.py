@@ -30,6 +30,13 @@ class Separable:
         return jax.vmap(self.part)(jnp.arange(self.domain.parts), self.domain.by_part(u)).sum()
 
 
+def options(f: Callable[[Point], Float[Array, ""]], domain: Domain) -> Float[Array, "part option"]:
+    """The objective at each option of each part of a table, or at each point of a finite set as its one part."""
+    if not isinstance(f, Separable):
+        return jax.vmap(f)(domain.grid(0))[None]
+    return jax.vmap(jax.vmap(f.part, (None, 0)), (0, None))(jnp.arange(domain.parts), jnp.asarray(domain.part.grid(0)))
+
+
 def chances(domain: Domain, atoms: Float[Any, "*batch slot dim"], weights: Float[Any, "*batch slot"]) -> Chances:
     """Of each option of each coordinate of a discrete domain, from NumPy or JAX arrays."""
     return ((atoms[..., None] == np.arange(max(domain.levels))) * weights[..., None, None]).sum(-3)

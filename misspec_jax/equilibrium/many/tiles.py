@@ -39,6 +39,8 @@ def tile_size(problem: Problem, plan: Plan, points: int) -> int:
         load *= 8 if plan.careful else 1
     size = 2 ** max(0, 11 - (max(load, 1) - 1).bit_length())
     if memory() is None:
+        if not problem.is_bimatrix and not how.starts and load <= 512:  # Below this, each operation's overhead rules.
+            return max(size, 64)
         return max(size, 8 if load < 4096 and not problem.is_bimatrix else 1)
     # Few sizes are used, as each is compiled apart.
     return min(size * breadth(), size * 16 ** (max(0, (points - 1) // size).bit_length() // 4), _LARGEST)

@@ -1,9 +1,15 @@
 """Finite Markov chains and decision problems, as plain arrays."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
+from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
 from ...numerics.control import batched_like, repeat
@@ -13,12 +19,24 @@ Kernel = Float[Array, "state state"]
 Table = Float[Array, "state action"]
 Transitions = Float[Array, "state action state"]
 
-_UNROLLED = 4
+_UNROLLED, _BATCHED = 4, 24
+
+
+def _solve_alone(matrix: Kernel, target: Float[Array, " state"]) -> Float[Array, " state"]:
+    """One system at a time under `vmap`. Large batches of LAPACK calls can wait for each other's threads for ever."""
+    factors = sequential_vmap(lu_factor)(lax.stop_gradient(matrix))
+
+    def solver(transposed: int) -> Callable[[Any, Array], Array]:
+        return lambda _, b: sequential_vmap(partial(lu_solve, trans=transposed))(factors, b)
+
+    return lax.custom_linear_solve(partial(jnp.matmul, matrix), target, solver(0), solver(1))
 
 
 def _solve(matrix: Kernel, target: Float[Array, " state"]) -> Float[Array, " state"]:
     """Its matrices need no pivoting, and for the smallest a call to LAPACK costs more than the work."""
-    if (size := len(target)) > _UNROLLED:
+    if (size := len(target)) > _BATCHED:
+        return _solve_alone(matrix, target)
+    if size > _UNROLLED:
         return jnp.linalg.solve(matrix, target)
     rows = jnp.column_stack([matrix, target])
     for k in range(size):
