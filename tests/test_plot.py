@@ -404,3 +404,27 @@ def test_normal_flow_rests_where_the_precision_is_the_information():
     assert_allclose(drawn(ax, "unstable"), [[1], [4]])
     assert_allclose(drawn(ax, "path")[:, [0, -1]], [[3, 2], [1, 9]], rtol=1e-5)
     assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_yscale()) == ("mean", "precision", "log")
+
+
+@pytest.mark.slow
+def test_figures_of_a_strategy():
+    """She takes easy jobs above theta = 0.5 and hard ones above 1.5. They pay 2 and 0."""
+    jobs = mj.Model(
+        signal=dist.Bernoulli(0.5),
+        truth=lambda a, s, p: dist.Normal(a * (2 - 2 * s), 1.0),
+        perceived=lambda theta, a, s, p: dist.Normal(a * theta, 1.0),
+        payoff=lambda a, s, y, p: y - a * (0.5 + s),
+        actions=mj.Finite([0, 1]),
+        beliefs=mj.Interval(0.6, 3),
+    )
+    theta, fitted = drawn(plot.belief_map(jobs), "belief map")
+    away = np.abs(theta - 1.5) > 1e-6
+    assert_allclose(fitted[away], np.where(theta < 1.5, 2, 1)[away])
+    action, theta = drawn(plot.best_replies(jobs, x="action[1]"), "best reply")
+    away = np.abs(theta - 1.5) > 1e-6
+    assert_allclose(action[away], theta[away] > 1.5)
+    theta, kl = drawn(plot.kl_profile(jobs), "KL divergence")
+    assert_allclose(kl, (theta - 2) ** 2 / 4 + theta**2 / 12)
+    assert_allclose(drawn(plot.payoff_profile(jobs, s=0), "perceived payoff at signal 0"), [[0, 1], [0, 1]], atol=1e-9)
+    with pytest.raises(mj.ModelError, match="`s` must be a whole number from 0 to 1"):
+        plot.payoff_profile(jobs)

@@ -24,10 +24,10 @@ _UNROLLED, _BATCHED = 4, 24
 
 def _solve_alone(matrix: Kernel, target: Float[Array, " state"]) -> Float[Array, " state"]:
     """One system at a time under `vmap`. Large batches of LAPACK calls can wait for each other's threads for ever."""
-    factors = sequential_vmap(lu_factor)(lax.stop_gradient(matrix))
+    factors = sequential_vmap(lambda x: lu_factor(x))(lax.stop_gradient(matrix))
 
     def solver(transposed: int) -> Callable[[Any, Array], Array]:
-        return lambda _, b: sequential_vmap(partial(lu_solve, trans=transposed))(factors, b)
+        return lambda _, b: sequential_vmap(lambda *given: lu_solve(*given, trans=transposed))(factors, b)
 
     return lax.custom_linear_solve(partial(jnp.matmul, matrix), target, solver(0), solver(1))
 
