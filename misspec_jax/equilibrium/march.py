@@ -215,6 +215,8 @@ def march(
     def step(_: Array, state: _State) -> _State:
         result, active = state.result, state.trial >= 0
         node = evaluate(jnp.abs(state.trial), state.guess)
+        if hasty:  # These are the same constants at every node, which the compiler cannot see across rounds.
+            state = state._replace(left=state.left._replace(value=node.value, flat=node.flat, firmness=node.firmness))
         seen, h = _verdict(state, node, longest, nearest, few), node.t - state.left.t
         flags = result.flags | jnp.where(active, node.flags | _degeneracy(state, node, seen, longest), 0)
         flat_ends = result.flat_ends | (active & node.flat & (node.t == np.array([0, 1])))

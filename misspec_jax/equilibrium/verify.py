@@ -52,6 +52,7 @@ def _yardsticks(i: int, local: Local, used: Array, top: Scalar, spread: Scalar) 
 
 def _stand_hastily(i: int, x: Scalar, value: Scalar, others: Float[Array, " grid"], local: Local) -> Standing:
     """In one pass: the values must rise strictly up to `x`, fall strictly after it, and never exceed its own."""
+    value = jnp.where(x <= 0, others[0], jnp.where(x >= 1, others[-1], value))  # It was taken just inside a bound.
     places, spread = np.linspace(0, 1, len(others)), finite(value - jnp.minimum(others[1], others[-2]))
     noise, scale = _yardsticks(i, local, jnp.ones(1, bool), value, spread)
     before, after = others[:-1], others[1:]
@@ -67,11 +68,11 @@ def stand(problem: Problem, plan: Plan, i: int, profile: Profile, local: Local, 
     f, domain, (atoms, weights) = problem.objective(i, profile, p), problem.domains[i], profile[i]
     grid, used, slots = domain.grid(plan.resolution), weights > 0, len(weights)
     peaks = None
+    if plan.hasty:  # An even number of points fills whole vector registers.
+        return _stand_hastily(i, atoms[0, 0], local.values[i][0], jax.vmap(f)(domain.grid(plan.resolution - 1)), local)
     if plan.single[i] and domain.is_interval:
         both = jax.vmap(f)(jnp.concatenate([atoms, grid]))
         values, others = both[:slots], both[slots:]
-        if plan.hasty:
-            return _stand_hastily(i, atoms[0, 0], values[0], others, local)
     else:
         peaks = find_peaks(f, domain, plan.resolution, keep=slots + 1)
         values, others = jax.vmap(f)(atoms), peaks.grid_values

@@ -11,11 +11,11 @@ from typing import Any
 
 import jax
 
-# Full-width vectors, and small reductions as plain fused loops.
+# Full-width vectors, small reductions as plain fused loops, and one core for each tile.
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",
 }
 _BYTES_A_CORE = 2**27  # A GPU with 16 GiB takes tiles 128 times as large as a core's.
 _SHARE = 5  # Of a device's memory for one tile. Two searches may be under way, with two tiles each.
