@@ -120,5 +120,5 @@ def simulate(
         "discount": float(discount),
         "anticipated": bool(anticipated),
     }
-    together = tile_size(learners, 1, shortcuts) * threads()
+    together = tile_size(settings.problem, learners, 1, shortcuts) * threads()
     return stored_simulation(store, model, settings, learners, times, paths, options, partial(run, shortcuts), together)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int
 from ..numerics.control import Care, care, select, take
 from ..numerics.devices import Tiled, breadth
 from ..numerics.spaces import Params
+from ..problem.choosers import Problem
 from .inputs import Settings
 from .learner import Learner
 from .mind import Shortcuts
@@ -87,10 +88,11 @@ def _where_needed(f: Any, lanes: Lane, values: Any, needed: Bool[Array, " lane"]
     return lax.while_loop(lambda state: state[0].any(), one, (needed, values))[1]
 
 
-def tile_size(learners: tuple[Learner, ...], room: int, shortcuts: tuple[Shortcuts, ...]) -> int:
+def tile_size(problem: Problem, learners: tuple[Learner, ...], room: int, shortcuts: tuple[Shortcuts, ...]) -> int:
     """As many as keep the particles in a CPU's cache, or fill a GPU. The number of paths has no part in it."""
     ranks = [1 + sum(x.first.shape[-1] for x in own if x is not None) for own in shortcuts]
     load = sum(learner.particles * rank for learner, rank in zip(learners, ranks, strict=True))
+    load *= max(1, problem.footprint // 16)  # Such as the nodes of a payoff that needs quadrature.
     each = int(np.clip(2 ** int(np.log2(2**16 / max(load, 1))), 2, 64))
     return min(each * max(1, breadth() // 2), max(1, 4 * MOST_HISTORY // room))
 
@@ -99,7 +101,7 @@ def run_paths(
     settings: Settings, design: Design, by_point: Any, key: Array, paths: int, times: np.ndarray, index: np.ndarray
 ) -> Any:
     """The records of the paths with these flat indices, along the first axis."""
-    problem, size = design.problem, tile_size(design.learners, design.room, by_point[0])
+    problem, size = design.problem, tile_size(design.problem, design.learners, design.room, by_point[0])
     slots = np.resize(times, _SLOTS * 4 ** int(np.ceil(max(np.log2(len(times) / _SLOTS), 0) / 2)))
 
     def arguments(part: np.ndarray, size: int) -> Any:

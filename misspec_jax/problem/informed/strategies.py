@@ -124,11 +124,12 @@ class PerSignal(Choice):
         return AtSignal(agent.given, 0, self.side.plain, partial(interim, s))
 
     def reported(self, agent: Any, held: Mixture, plays: Profile, p: Params) -> Mixture:
+        play = plays[int(agent.seat)]
         if not self.concave:
-            return plays[agent.seat]
+            return play
         interim = agent.interim(held, plays, p)
         each = jax.vmap(lambda s, own: self.inner.reported(self._at(agent, interim, s), held, (own,), p))
-        return Mixture(*each(jnp.arange(self.own.parts), plays[agent.seat]))
+        return each(jnp.arange(self.own.parts), play)
 
     def objective(self, agent: Any, held: Mixture, plays: Profile, p: Params) -> Separable:
         return self.given_payoffs(agent, agent.interim(held, plays, p), p)
