@@ -14,7 +14,7 @@ from misspec_jax.output.exportable import FORMATS, save
 from misspec_jax.output.files import replacing, suffix_of, writable
 
 from .loading import load
-from .values import read_settings, read_sweep
+from .values import read_settings, read_sweep, with_entries
 
 _FIGURES = (".png", ".pdf", ".svg")
 
@@ -54,13 +54,14 @@ class Request:
         self._settings = read_settings(settings)
         self.evidence: dict[str, Any] = {"model": " --set ".join([model, *(settings or ())])}
         with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the answer.
-            self.model, self.params = load(model, self._settings)
+            self.model, whole = load(model, {name: x for name, x in self._settings.items() if "[" not in name})
+        self.params = with_entries(self.model, whole, {name: x for name, x in self._settings.items() if "[" in name})
 
     def swept(self, grid: Sequence[str] | None, points: str | None, decimal: str | None) -> dict[str, Any]:
         where = read_sweep(self.model, grid, points, decimal)
         if points and any(x.exists() and x.samefile(os.path.expanduser(points)) for x in self._targets):
             raise ModelError(f"{points} holds the points, so it cannot take the results too.")
-        for name in (name for axes in where.values() for name in axes if name in self._settings):
+        for name in (name for axes in where.values() for name in axes if name in {*self._settings, *self.params}):
             # Setting an array of a catalogue model gives it its shape, and the entries that are not swept.
             if name in self.params or not self.model.params[name].ndim:
                 raise ModelError(f"Parameter {name!r} is both swept and fixed by --set. Remove one of the two.")

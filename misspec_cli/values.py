@@ -48,6 +48,19 @@ def read_settings(texts: Sequence[str] | None) -> dict[str, Any]:
     return settings
 
 
+def with_entries(model: Solvable, params: dict[str, Any], entries: dict[str, Any]) -> dict[str, Any]:
+    """`params`, with single entries of arrays set, as by cost[0]=2."""
+    params = dict(params)
+    for label, value in entries.items():
+        name, at = read_entry(model, label)
+        if name in params and np.shape(params[name]) != model.params[name].shape:
+            raise ModelError(f"--set gives {name!r} the wrong shape. It has {model.params[name].shape}.")
+        if (number := as_array(label, value)).ndim:
+            raise ModelError(f"--set {label} is one entry, and needs one number.")
+        params |= scattered({name: as_array(name, params.get(name, model.params[name]))}, [(name, at)], number[None])
+    return params
+
+
 def read_names(texts: Sequence[str] | None) -> list[str] | None:
     """Commas part names, but not inside brackets, as in cost[0, 1]."""
     return [name.strip() for text in texts for name in re.split(r",(?![^\[]*\])", text)] if texts else None

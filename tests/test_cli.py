@@ -82,6 +82,8 @@ def test_statics_of_named_quantities():
 
 
 def test_a_file_of_points_is_the_same_sweep_as_a_grid():
+    entry = json.loads(run("solve own.py:model --set spare=[3,4] --set spare[1]=7 --json").stdout)
+    assert entry["parameters"]["spare"] == [3, 7]
     run("sweep own.py:model --grid cost=0.5:1.5:2 --set spare=[3,4] -o grid.csv --plot grid.png")
     Path("points.csv").write_text("My costs\nCost;\n0,5;\n1,5;\n", "utf-16")
     assert "2 points" in run("sweep own.py:model --points points.csv --set spare=[3,4] -o listed.csv").stdout

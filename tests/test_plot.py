@@ -426,5 +426,5 @@ def test_figures_of_a_strategy():
     theta, kl = drawn(plot.kl_profile(jobs), "KL divergence")
     assert_allclose(kl, (theta - 2) ** 2 / 4 + theta**2 / 12)
     assert_allclose(drawn(plot.payoff_profile(jobs, s=0), "perceived payoff at signal 0"), [[0, 1], [0, 1]], atol=1e-9)
-    with pytest.raises(mj.ModelError, match="`s` must be a whole number from 0 to 1"):
+    with pytest.raises(mj.ModelError, match="at which signal"):
         plot.payoff_profile(jobs)

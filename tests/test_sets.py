@@ -183,3 +183,22 @@ def test_a_loop_is_listed_by_samples():
     radii, isolated = np.linalg.norm(column(found, "action"), axis=1), column(found, "isolated")
     np.testing.assert_allclose(radii, np.where(isolated, 0, 0.5), atol=1e-9)
     assert (isolated.sum(), len(set(column(found, "component")))) == (1, 2)
+
+
+def test_a_reply_that_ties_at_one_belief_alone_gives_one_equilibrium():
+    """The best fit is the weight on action 1, which gains (theta - 0.6)^2 + lead."""
+    model = mj.Model(
+        utility=lambda theta, a, p: 1 + a * ((theta - 0.6) ** 2 + p["lead"]),
+        divergence=lambda theta, a, p: (theta - a) ** 2,
+        actions=mj.Finite([0, 1]),
+        beliefs=mj.Interval(0, 1),
+        params={"lead": 0.0},
+    )
+    for lead, actions, stability in (
+        (0, [0.6, 1], [-1, 1]),
+        (1e-10, [1], [1]),
+        (-1e-10, [0.59999, 0.60001, 1], [1, -1, 1]),
+    ):
+        found = mj.solve(model, {"lead": lead})
+        assert found.status == mj.Status.OK and column(found, "stability").tolist() == stability
+        assert_close(column(found, "action"), actions, 1e-6)

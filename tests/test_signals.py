@@ -235,3 +235,19 @@ def test_an_action_that_is_never_taken_has_its_cutoff_at_the_end_of_the_support(
     assert (data.status == mj.Status.OK).all() and (data["count"] == 1).all()
     assert_close(data.action.values.ravel(), [0, 0.5, 0.8, 1])
     assert_close(data.d_action.values.ravel(), [0, 1 / 3, 1 / 3, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("beliefs", "cost"), [(mj.Finite([-1, 1]), 0.2), (mj.Interval(-2, 3), 0)])
+def test_a_share_at_which_the_truth_only_touches_indifference_is_listed(beliefs, cost):
+    model = mj.Model(
+        aggregates=lambda a, p: {"share": a},
+        truth=lambda a, p: dist.Normal(10 * (p["share"] - 0.2) * (p["share"] - 0.6) ** 2, 1.0),
+        perceived=lambda theta, a, p: dist.Normal(theta, 1.0),
+        payoff=lambda a, y, p: a * (y - cost),
+        actions=mj.Finite([0, 1]),
+        beliefs=beliefs,
+    )
+    found = mj.solve(model)
+    assert found.status == mj.Status.OK
+    assert_close(column(found, "action"), [0, 0.2, 0.6, 1], 1e-5)

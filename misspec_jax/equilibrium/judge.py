@@ -66,7 +66,7 @@ def accounts(problem: Problem, seat: int, profile: Profile, p: Params, earned: l
     maximises = agent.given.choice is None and agent.given.has_payoff and not agent.axis
     fitter = problem.statistician(seat)
     return dict(
-        divergence=agent.divergence(held.atoms[0], plays, p) if fitter is None else -earned[fitter],
+        divergence=agent.divergence(held.atoms[0], plays, p) if fitter is None else 0 - earned[fitter],
         welfare=agent.welfare(held, plays, p),
         perceived_welfare=earned[seat] if maximises else agent.utility(held, plays, p),
     )

@@ -69,6 +69,7 @@ class _State(NamedTuple):
     guess: Point
     tries: Int[Array, ""]  # Rounds since the last root while bracketed; otherwise 1 after a rejected step.
     firmest: Scalar
+    strongest: Scalar  # The largest drift so far, if the scan is along an edge.
     result: Marched
 
 
@@ -127,9 +128,10 @@ def _toward_switch(left: Node, right: Node, node: Node, trial: Scalar, longest: 
     margin, beyond = _JUMP_SHARE * longest / 4, node.t > left.t
     distance = jnp.where(beyond, -node.switches[0], left.switches[1])
     switch, far = node.t + distance, select(beyond, node, right)
+    crossing = jnp.clip(1.5 * (switch - left.t), _SHORTEST, 3 * margin)
     changes = (far.reply != left.reply).sum()
-    approach = jnp.where(switch - left.t > 2 * margin, switch - margin, switch + margin)
-    near = jnp.where(beyond, (changes > 0) & (switch > left.t) & (approach < node.t), (approach < trial) & ~left.flat)
+    approach = jnp.where(switch - left.t > 2 * margin, switch - margin, left.t + crossing)
+    near = jnp.where(beyond, (changes > 0) & (switch > left.t) & (approach < node.t), approach < trial)
     near &= (not few) | ((far.t <= 1) & (changes <= 2))
     # A root on the switch is pinched from both sides in turn.
     past = switch + jnp.where(beyond, -1, 1) * jnp.maximum(jnp.abs(distance) / 256, 0.4 * ROUNDING * node.t)
@@ -164,7 +166,8 @@ class _Verdict(NamedTuple):
 
 def _verdict(state: _State, node: Node, longest: Scalar, nearest: Scalar, few: int) -> _Verdict:
     left, sign, first, dead = state.left, state.sign, state.left.t < 0, node.value == -jnp.inf
-    level = ~dead & (jnp.abs(node.drift) <= 1e-13 * node.size) & (jnp.abs(node.slope) <= 1e-6 * node.size)
+    size = node.size + state.strongest  # On an edge no terms cancel, and the values may be 0 at a tangency.
+    level = ~dead & (jnp.abs(node.drift) <= 1e-13 * size) & (jnp.abs(node.slope) <= 1e-6 * size)
     idle = ((node.t == 0) | (node.t == 1)) & (jnp.abs(node.drift) <= node.slack) & ~dead
     # Where the objective is -inf, the drift is toward where it is not: back at first, and then on to the far edge.
     rising = jnp.where(dead, first | (left.value == -jnp.inf), node.drift > 0)
@@ -203,6 +206,7 @@ def march(
     hasty: bool,
     few: int,
     foresees: bool,
+    edge: bool,
 ) -> Marched:
     """All roots, and each end at which the drift points outward.
 
@@ -241,6 +245,9 @@ def march(
             sudden = (h <= _SHORTEST) & (jnp.minimum(near, far) < 1e-6 * jnp.maximum(near, far)) & (far > 0)
             grazes = seen.accepted & ~seen.untested & ~passed & sudden
             root = select(grazes, _between(*[select(near > far, node, state.left)] * 2), root)
+            touches = active & ~passed & _touches(state.left, node)
+            root, grazes = select(touches, _between(node, node), root), grazes | touches
+            flags |= flag(Flag.DEGENERATE, touches)
         begins_level = seen.level & ((state.left.t < 0) | (state.sign != 0))
         result = _record(
             result._replace(flags=flags, flat_ends=flat_ends), passed | seen.at_end | begins_level | grazes, root
@@ -265,18 +272,28 @@ def march(
         trial = once(jnp.where((left.t < 1) & (flags & fatal == 0), trial, -1))
         tries = jnp.where(seen.waiting, state.tries, jnp.where(bracketed, state.tries + 1, rejected))
         guess = node.reply + jnp.where(trial >= 0, (trial - node.t) * node.velocity, 0)
-        return _State(left, right, sign, trial, guess, tries, jnp.fmax(state.firmest, node.firmness), result)
+        strongest = jnp.maximum(state.strongest, jnp.abs(node.drift) * (jnp.abs(node.drift) < 1e300)) if edge else zero
+        firmest = jnp.fmax(state.firmest, node.firmness)
+        return _State(left, right, sign, trial, guess, tries, firmest, strongest, result)
 
     zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.array(False)
     blank = Node(zero - 1, zero, zero, guess, 0 * guess, zero, zero, zero, no, zero, none, no, no)
     blank = blank._replace(switches=jnp.zeros(2) if foresees else None)
     points = jnp.tile(guess, (capacity, 1))
     result = Marched(Roots(jnp.zeros(capacity), points, points, jnp.zeros(capacity)), none, none, jnp.zeros(2, bool))
-    start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, zero - jnp.inf, result)
+    start = _State(blank, blank._replace(t=zero + 2), zero, zero, guess, none, zero - jnp.inf, zero, result)
     end = repeat(step, batched_like(start, guess), lambda count, state: (state.trial >= 0) & (count < budget))
     trouble = flag(Flag.BUDGET, (end.left.t < 1) & (end.result.flags & fatal == 0))
     trouble |= flag(Flag.OVERFLOW, end.result.size > capacity)
     return end.result._replace(flags=end.result.flags | trouble)
+
+
+def _touches(left: Node, node: Node) -> Truth | bool:
+    """Whether a switch that was foreseen very near did not come: another reply ties at one point, or all but does."""
+    if left.switches is None:
+        return False
+    h, inside = node.t - left.t, (left.t > 1e-4) & (node.t < 1 - 1e-4)
+    return inside & (h > 1.4 * left.switches[1]) & (h > 1e-9) & (h < 1e-6) & (node.reply == left.reply).all()
 
 
 def _degeneracy(state: _State, node: Node, seen: _Verdict, longest: Scalar) -> Flags:

@@ -71,6 +71,12 @@ def search(problem: Problem, plan: Plan, p: Params, effort: Array) -> Found:
     # Two equilibria of opposite index that cannot be told apart are about to vanish together.
     flags |= flag(Flag.DEGENERATE, same & (judged.sign[:, None] != judged.sign))
     listed &= ~same.any(1)
+    if max(len(mixture.weights[0]) for mixture in profiles) > 1:
+        # Where two replies tie at a tangency, rounding can split the mixture in two. It repels on one side.
+        mixes = jnp.array([(mixture.weights > 0).sum(1) > 1 for mixture in profiles]).any(0)
+        close = repeats(profiles, listed & mixes, 1e-7) & (judged.sign[:, None] != judged.sign)
+        flags |= flag(Flag.DEGENERATE, close)
+        listed &= ~((close | close.T).any(1) & (judged.sign > 0))
     unbalanced = jnp.where(listed, judged.sign, 0).sum() != 1
     skips = _skips_a_root(problem, plan, candidates, judged)
     ruled_out = (candidates.found & judged.refutable).any() & (not method(problem, plan).starts)

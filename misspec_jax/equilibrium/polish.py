@@ -79,7 +79,8 @@ def scaled_system(local: Local, rows: Bool[Any, " n"], columns: Bool[Any, " n"])
     # Indifference is a difference of values, and is no more exact than they are.
     for part, values in zip(local.layout.weights, local.values, strict=True):
         sizes += local.layout.mask(part) * 1e-3 * xp.nan_to_num(xp.abs(values), posinf=0).min()
-    return matrix / sizes[:, None], residual / sizes
+    with np.errstate(invalid="ignore"):  # An infinite condition becomes NaN on the host too.
+        return matrix / sizes[:, None], residual / sizes
 
 
 def linearise_on_kinks(

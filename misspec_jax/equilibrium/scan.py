@@ -51,6 +51,7 @@ def scan(problem: Problem, plan: Plan, side: int, p: Params, effort: Array) -> C
             plan.hasty,
             this.domain.parts * this.domain.is_table // _FEW,
             this.is_listed,
+            edge is not None,
         )
         if not plan.careful:  # Any flat reply is flagged already.
             return marched, jnp.zeros(2, bool)

@@ -150,12 +150,14 @@ def payoff_profile(
     """The expected payoff of each action under the belief of an equilibrium. The options are those of `kl_profile`.
 
     Args:
-        s: The finite signal or the state at which she acts. In an MDP the payoff includes her future.
+        s: The finite signal or the state at which she acts. In an MDP the payoff includes her future, less a constant.
     """
     scene = Scene.of(model, params, player)
     if not (agent := scene.problem.agents[scene.seat]).given.has_payoff:
         raise ModelError("There is no payoff to draw: give `payoff` or `utility`, or use kl_profile.")
     if s is not None and not agent.axis:
         raise ModelError("`s` is for a model with a finite signal or states. Leave it out.")
+    if s is None and agent.axis:
+        raise ModelError(f"Say at which {agent.axis} she acts, as in s=0.")
     row = read_index(s, agent.actions.domain.parts, "s") if agent.axis else 0
     return _profile(scene, "actions", equilibrium, of, span, ax, row)
