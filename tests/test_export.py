@@ -15,6 +15,7 @@ from helpers import follow, reduced
 
 import misspec_jax as mj
 from misspec_jax.batch import tables as sweep_tables
+from misspec_jax.exporting import describe
 from misspec_jax.output.files import replacing
 
 HOSTILE = '=HYPERLINK("x") <b>50%</b> & \\input{y}_1'
@@ -185,3 +186,11 @@ def test_the_other_results():
     data = every_format(flow)
     assert [x["share"] for x in data["limits"]] == [1, 0, 0] and data["parameters"]["stake"] == 2
     assert [x["weights[0][0]"] for x in data["paths"]] == flow.paths[0].weights[0][:, 0].tolist()
+
+
+def test_a_sweep_exports_a_matrix_that_was_not_swept():
+    table = [[2.0, 0.0], [0.0, 1.0]]
+    game = mj.Game.from_payoffs(lambda p: p["x"] * p["A"], lambda p: p["A"], params={"x": 1.0, "A": table})
+    data = mj.sweep(game, grid={"x": [1.0, 2.0]})
+    assert json.loads(data.param_A) == table
+    assert describe(data).parameters["A"].tolist() == table

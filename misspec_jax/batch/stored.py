@@ -15,6 +15,7 @@ from ..storage.manifest import Manifest, describe_inputs
 from ..storage.store import Store, open_store
 from .dataset import coordinates, in_order, lacks_atoms, repeat_first_atom, to_dataset
 from .pieces import Pieces
+from .tables import with_fixed
 
 _LEAST = 2**16  # Points in a block, where all are already solved.
 
@@ -31,7 +32,8 @@ def stored_sweep(
     progress: bool,
 ) -> xr.Dataset:
     def labels(data: xr.Dataset) -> xr.Dataset:
-        return xr.Dataset(coords=coordinates(problem, points, p, wrt, list(map(str, data.data_vars))))
+        axes = xr.Dataset(coords=coordinates(problem, points, p, wrt, list(map(str, data.data_vars))))
+        return with_fixed(axes, {name: x for name, x in p.items() if name not in points.values})
 
     def with_all_atoms(block: xr.Dataset) -> xr.Dataset:
         """A later block may have brought larger mixtures."""

@@ -81,5 +81,4 @@ def sweep(
         return with_fixed(in_memory(), job.fixed)
     from .stored import stored_sweep
 
-    data = stored_sweep(store, problem, crew, where, p, wrt, axis and axis.name, in_memory, progress)
-    return with_fixed(data, job.fixed)
+    return stored_sweep(store, problem, crew, where, p, wrt, axis and axis.name, in_memory, progress)

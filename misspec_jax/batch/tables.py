@@ -1,5 +1,6 @@
 """A sweep's Dataset as a table: a row for each point, equilibrium and player."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
@@ -76,8 +77,12 @@ def _heading(data: "xr.Dataset") -> str:
 
 
 def with_fixed(data: "xr.Dataset", fixed: Mapping[str, Any]) -> "xr.Dataset":
-    """Record the parameters that were not swept in the attributes, where an export finds them."""
-    return data.assign_attrs({_FIXED + name: np.asarray(x).tolist() for name, x in fixed.items()})
+    """Record the parameters that were not swept in the attributes, where an export finds them.
+
+    A matrix is JSON text, as netCDF takes no attribute with several axes.
+    """
+    listed = {name: json.dumps(x.tolist()) if x.ndim > 1 else x.tolist() for name, x in fixed.items()}
+    return data.assign_attrs({_FIXED + name: x for name, x in listed.items()})
 
 
 def sweep_document(data: "xr.Dataset") -> Document:
@@ -93,5 +98,9 @@ def sweep_document(data: "xr.Dataset") -> Document:
     if not data.sizes["equilibrium"]:
         data = data.reindex(equilibrium=[0])
     tables = {"equilibria": partial(_rows, data, list(data.data_vars))}
-    fixed = {key.removeprefix(_FIXED): np.asarray(x) for key, x in data.attrs.items() if key.startswith(_FIXED)}
+    fixed = {
+        key.removeprefix(_FIXED): np.asarray(json.loads(x) if isinstance(x, str) else x)
+        for key, x in data.attrs.items()
+        if key.startswith(_FIXED)
+    }
     return Document(_heading(data), {}, fixed, tables, {"equilibria": partial(_brief, data)})
