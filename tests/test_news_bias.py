@@ -32,6 +32,7 @@ def from_case(name, learn):
     return model, params | {"bias": np.linspace(-1, 2, model.params["bias"].size).reshape(model.params["bias"].shape)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [(x, kind) for x in HKL for kind in ("known", "learned") if f"{kind}_covariance" in CASES[x]["expected"]],
