@@ -1,6 +1,5 @@
 """Run the Python samples of the README and the manual, and the notebooks, each in a process of its own."""
 
-import os
 import re
 import subprocess
 import sys
@@ -10,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 root = Path(__file__).resolve().parent.parent
-# The manual's pages compile with less effort, to save time. The README and the notebooks use XLA's defaults.
-QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"}
 
 
 def run(page: Path) -> bool:
@@ -23,8 +20,7 @@ def run(page: Path) -> bool:
             command = ["-m", "jupyter", "execute", "--timeout=600", str(copy)]
         else:
             command = ["-c", "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))]
-        variables = os.environ | (QUICK if page.parent.name == "docs" else {})
-        done = subprocess.run([sys.executable, *command], cwd=folder, env=variables, capture_output=True, text=True)
+        done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True)
     print(f"{page.name}: {time.perf_counter() - start:.0f} s", done.stderr if done.returncode else "", flush=True)
     return not done.returncode
 
