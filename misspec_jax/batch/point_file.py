@@ -8,22 +8,14 @@ from jaxtyping import Float
 from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..problem.sheets import read_sheet
-from ..statics.labels import entry_names, read_entry
-
-_MOST_ENTRIES = 20_000  # More than a spreadsheet has columns.
+from ..statics.labels import column_names, read_entry
 
 
 def read_point_file(
     model: Solvable, path: str | PathLike[str], decimal: str | None = None
 ) -> dict[str, Float[np.ndarray, "point ..."]]:
     """A column may name one entry of an array, as "cost[0]" does. The other entries keep the model's values."""
-    expected = list(model.params)
-    for name, value in model.params.items():
-        if value.ndim and value.size <= _MOST_ENTRIES:
-            expected += [
-                *entry_names(model, name, value.shape),
-                *(f"{name}{list(at)}" for at in np.ndindex(value.shape)),
-            ]
+    expected = [*model.params, *column_names(model)]
     points, seen = {}, {}
     for label, column in read_sheet(path, dict.fromkeys(expected), "parameter").numbers(decimal=decimal).items():
         name, at = entry = read_entry(model, label)

@@ -18,9 +18,7 @@ from ..problem.agent import Agent
 from ..problem.choosers import Problem
 from ..problem.game import Solvable
 from ..problem.mixtures import pure
-from ..statics.labels import Entry, entry_names, read_entry
-
-_MOST_ENTRIES = 20_000  # More than a spreadsheet has columns.
+from ..statics.labels import Entry, read_entry
 
 
 class Shaped(NamedTuple):
@@ -95,15 +93,6 @@ def seats_of(problem: Problem, p: Params) -> tuple[Seat, ...]:
 def observable(seats: Sequence[Seat]) -> list[str]:
     names = [name for seat in seats for part in (seat.action, seat.outcome) if part for name in part.names]
     return names + [seat.signal for seat in seats if seat.signal]
-
-
-def settable(model: Solvable) -> list[str]:
-    """The names by which a column sets a parameter, or an entry of one."""
-    names = []
-    for name, value in model.params.items():
-        if value.size <= _MOST_ENTRIES:
-            names += [*entry_names(model, name, value.shape), *(x for x, _ in entries(name, value, 0))]
-    return list(dict.fromkeys(names))
 
 
 def observed(problem: Problem, seats: Sequence[Seat], present: Collection[str]) -> tuple[str, ...]:

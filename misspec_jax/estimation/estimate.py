@@ -11,7 +11,7 @@ from ..equilibrium.status import Status
 from ..numerics.domain import WIDE
 from ..numerics.errors import ModelError
 from ..problem.game import Solvable
-from ..statics.labels import gathered, names_of, read_ranges, scattered
+from ..statics.labels import column_names, gathered, names_of, read_ranges, scattered
 from . import columns
 from .atoms import require_fixed_atoms
 from .density import Layout
@@ -69,7 +69,7 @@ def estimate(
     entries, low, high = read_ranges(model, bounds, "bounds")
     seats = columns.seats_of(problem, p)
     labelling = _checked_options(model, seats, len(low), level, starts, by=by, market=market, cluster=cluster)
-    table = read_table(data, {*(own := columns.observable(seats)), *columns.settable(model)}, labelling, decimal)
+    table = read_table(data, {*(own := columns.observable(seats)), *column_names(model)}, labelling, decimal)
     seen, varied = columns.observed(problem, seats, table.numbers), [name for name in table.numbers if name not in own]
     errors = read_noise(noise, noise_in, [x for s in seats if not s.is_finite for x in s.action.names if x in seen])
     set_by_rows = columns.covariates(model, varied, entries, params)

@@ -9,6 +9,8 @@ from ..numerics.errors import ModelError
 from ..problem.game import Solvable
 from ..problem.parameters import unknown
 
+_MOST_COLUMNS = 20_000  # More than a spreadsheet has.
+
 Entry = tuple[str, tuple[int, ...]]  # A parameter, and an index that is empty for all of it.
 
 
@@ -19,6 +21,17 @@ def entry_names(model: Solvable, name: str, shape: tuple[int, ...]) -> list[str]
     if len(rows) != shape[0]:
         raise ModelError(f"`labels` has {len(rows)} names for {name!r}, which has {shape[0]} rows.")
     return [f"{name}[{', '.join(map(str, (row, *at)))}]" for row in rows for at in np.ndindex(shape[1:])]
+
+
+def column_names(model: Solvable) -> list[str]:
+    """The names by which a column of a table sets a scalar parameter, or an entry of an array."""
+    names = []
+    for name, value in model.params.items():
+        if not value.ndim:
+            names.append(name)
+        elif value.size <= _MOST_COLUMNS:
+            names += [*entry_names(model, name, value.shape), *(f"{name}{list(at)}" for at in np.ndindex(value.shape))]
+    return list(dict.fromkeys(names))
 
 
 def read_entry(model: Solvable, label: Any) -> Entry:
